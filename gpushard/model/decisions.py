@@ -24,11 +24,15 @@ class Overruling(Struct, frozen=True):
 
 
 class Finalized(_Decision, frozen=True):
+    """The test's result. A second one follows only where a test that had passed is convicted."""
+
     test: TestId
     attempt: AttemptId
     overruling: Overruling | None = None
     file_digest: str = ""
     """Added by the supervisor where the attempt's worker died before it could send one."""
+    is_plain_pass: bool = False
+    """The test can serve as a control, also in a later start."""
 
 
 class VoidReason(Enum):
@@ -37,6 +41,7 @@ class VoidReason(Enum):
     OUT_OF_MEMORY = "out-of-memory"
     NO_DEVICE = "no-device"
     WORKER_LOST = "worker-lost"
+    UNCHECKED_TIMEOUT = "unchecked-timeout"
 
 
 class Voided(_Decision, frozen=True):
@@ -101,6 +106,12 @@ class Convicted(_Decision, frozen=True):
     test: TestId
 
 
+class Cleared(_Decision, frozen=True):
+    """The suspect's trial has ended without a conviction."""
+
+    test: TestId
+
+
 class CheckConcluded(_Decision, frozen=True):
     gpu: GpuKey
     passed: bool
@@ -137,6 +148,7 @@ class StopReason(Enum):
     MAX_TIME = "max-time"
     SIGNAL = "signal"
     NO_GPU_LEFT = "no-gpu-left"
+    MAX_INCIDENTS = "max-incidents"
     HALTED = "halted"
 
 
@@ -147,6 +159,16 @@ class Stopped(_Decision, frozen=True):
     verdict: Verdict
     exit_code: int
     cause: str = ""
+
+
+class Warned(_Decision, frozen=True):
+    text: str
+
+
+class LoadCounted(_Decision, frozen=True):
+    """The pool's latest `PoolLoaded` stands: its GPU was sound while the configs loaded."""
+
+    gpu: GpuKey
 
 
 class LitRefused(_Decision, frozen=True):
@@ -164,8 +186,11 @@ Decision = (
     | Suspected
     | Blamed
     | Convicted
+    | Cleared
     | CheckConcluded
     | HealthChanged
     | Stopped
+    | Warned
+    | LoadCounted
     | LitRefused
 )

@@ -78,6 +78,20 @@ class FaultSeen(_Event, frozen=True):
     fault: Fault
 
 
+class ResetWitnessed(_Event, frozen=True):
+    """The kernel's reset counter has moved. One event a reset, which may have printed nothing."""
+
+    node: int
+    gpus: tuple[int, ...]
+    """The index of each GPU whose counter moved, in the run or not. A hive's all move at once."""
+
+
+class GpuOpened(_Event, frozen=True):
+    """A process of the attempt was seen with the GPU open. Sent at most once, before its end."""
+
+    attempt: AttemptId
+
+
 class SlotWanted(_Event, frozen=True):
     attempt: AttemptId
 
@@ -94,7 +108,7 @@ class AttemptEnded(_Event, frozen=True):
     statuses: tuple[int, ...] = ()
     """The exit status of each command; negative for a signal."""
     hides_failures: bool = False
-    """The script could swallow a command's failure where `statuses` does not show it."""
+    """It may have swallowed a command's failure, or it skipped something as it ran."""
     programs: str = ""
     """The programs that the script names, by which similar tests are found."""
     file_digest: str = ""
@@ -113,6 +127,10 @@ class ProbeOutcome(Enum):
     HEALTHY = "healthy"
     ONLY_OPENED = "only-opened"
     """The device opens, and there is no runtime library to learn more with."""
+    FULL = "full"
+    """The GPU has no memory left to try."""
+    NO_QUEUE = "no-queue"
+    """It has memory and cannot make a queue: it is wedged, or has too many processes."""
     UNHEALTHY = "unhealthy"
 
 
@@ -158,6 +176,8 @@ NodeEvent = (
     | ManifestSent
     | PoolExited
     | FaultSeen
+    | ResetWitnessed
+    | GpuOpened
     | SlotWanted
     | SlotReleased
     | AttemptEnded

@@ -35,6 +35,7 @@ class Policy(Struct, frozen=True):
     fail_fast: bool | None = None
     """None leaves it to lit's `--max-failures`."""
     fail_on_incident: bool = False
+    max_incidents: int = 5
 
 
 class Settings(Struct, frozen=True):
