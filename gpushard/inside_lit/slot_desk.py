@@ -63,8 +63,11 @@ class SlotDesk:
         return True
 
     def forget(self, attempt: int) -> float:
-        """Returns how long it waited. The core takes the slot back when it hears of the end."""
+        """Returns how long it waited. If a tool still runs, the attempt's end frees the slot."""
         claim = self._claims.pop(attempt)
+        # The end can be read before the last tool's goodbye, the only sign that a tool was called.
+        if claim.has_slot and not any(map(_runs_on, claim.tools.values())):
+            self._channel.send({"type": "SlotReleased", "attempt": attempt})
         for connection in claim.tools:
             self._close(connection)
         return claim.waited
