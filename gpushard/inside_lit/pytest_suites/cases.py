@@ -22,14 +22,14 @@ _MILDEST_FIRST = [
 _FAILURES = frozenset(_MILDEST_FIRST[4:])
 
 
-class Ending(NamedTuple):
+class PytestExit(NamedTuple):
     status: int
     output: str
     timeout: str | None = None
     """lit's words, if the process was killed at its timeout."""
 
 
-class Case:
+class PytestCase:
     def __init__(self) -> None:
         self.code = "SKIPPED"
         self.output = ""
@@ -41,27 +41,27 @@ class Case:
         self.output += text and f"{text}\n"
 
 
-def cases_of(record: Iterable[Message], ending: Ending) -> dict[str, Case]:
-    cases: dict[str, Case] = {}
+def cases_of(record: Iterable[Message], ending: PytestExit) -> dict[str, PytestCase]:
+    cases: dict[str, PytestCase] = {}
     running: set[str] = set()
     has_ended = False
     for entry in record:
         event, name = entry["event"], _name(entry.get("id", ""))
         if event == "collected":
-            cases.update({_name(node_id): Case() for node_id in entry["ids"]})
+            cases.update({_name(node_id): PytestCase() for node_id in entry["ids"]})
         elif event == "start":
             running.add(name)
         elif event == "finish":
             running.discard(name)
         elif event == "report":
-            case = cases.setdefault(name, Case())
+            case = cases.setdefault(name, PytestCase())
             case.add(_code(entry), entry["text"])
             case.seconds += entry["seconds"]
         has_ended |= event == "end"
 
     if running or not (has_ended and _explain(cases.values(), ending)):
         for name in running or [WHOLE_FILE]:
-            cases.setdefault(name, Case()).add(*_cut_short(ending))
+            cases.setdefault(name, PytestCase()).add(*_cut_short(ending))
     return cases
 
 
@@ -79,7 +79,7 @@ def _code(report: Message) -> str:
     return "XPASS" if report["text"].startswith("[XPASS(strict)]") else "FAIL"
 
 
-def _explain(cases: Iterable[Case], ending: Ending) -> bool:
+def _explain(cases: Iterable[PytestCase], ending: PytestExit) -> bool:
     """Whether the cases account for how pytest ended, and for any that it left out."""
     codes = {case.code for case in cases}
     if ending.timeout or ending.status < 0:
@@ -87,7 +87,7 @@ def _explain(cases: Iterable[Case], ending: Ending) -> bool:
     return bool(codes & _FAILURES) or (ending.status == 0 and "SKIPPED" not in codes)
 
 
-def _cut_short(ending: Ending) -> tuple[str, str]:
+def _cut_short(ending: PytestExit) -> tuple[str, str]:
     if ending.timeout:
         return "TIMEOUT", f"{ending.output}\n{ending.timeout}"
     how = f"signal {-ending.status}" if ending.status < 0 else f"status {ending.status}"

@@ -17,7 +17,7 @@ import lit.util
 
 from .. import manifest
 from ..wire import Message
-from .cases import WHOLE_FILE, Case, Ending, cases_of
+from .cases import WHOLE_FILE, PytestCase, PytestExit, cases_of
 
 _PLUGIN_DIRECTORY = os.path.join(os.path.dirname(os.path.abspath(__file__)), "plugin")
 
@@ -128,7 +128,9 @@ def _path_in_suite(path: str, root: str) -> list[str]:
     return parts
 
 
-def _run(command: list[str], root: str, config: Any, timeout: int) -> tuple[list[Message], Ending]:
+def _run(
+    command: list[str], root: str, config: Any, timeout: int
+) -> tuple[list[Message], PytestExit]:
     # lit passes on only a few variables, but pytest's users expect all of theirs.
     environment = {**os.environ, **config.environment}
     python_path = [_PLUGIN_DIRECTORY, environment.get("PYTHONPATH")]
@@ -139,18 +141,18 @@ def _run(command: list[str], root: str, config: Any, timeout: int) -> tuple[list
             stdout, stderr, status = lit.util.executeCommand(
                 command, cwd=root, env=environment, timeout=timeout
             )
-            ending = Ending(status, stdout + stderr)
+            ending = PytestExit(status, stdout + stderr)
         except lit.util.ExecuteCommandTimeoutException as expiry:
-            ending = Ending(expiry.exitCode, expiry.out + expiry.err, expiry.msg)
+            ending = PytestExit(expiry.exitCode, expiry.out + expiry.err, expiry.msg)
         return [json.loads(line) for line in file if line.endswith(b"\n")], ending
 
 
-def _account(ending: Ending) -> str:
+def _account(ending: PytestExit) -> str:
     timeout = f"Timeout: {ending.timeout}\n" if ending.timeout else ""
     return f"{ending.output}\nExit Code: {ending.status}\n{timeout}"
 
 
-def _as_test(file: Any, name: str, case: Case) -> Any:
+def _as_test(file: Any, name: str, case: PytestCase) -> Any:
     path = file.path_in_suite if name == WHOLE_FILE else (*file.path_in_suite, name)
     test = lit.Test.Test(file.suite, path, file.config)
     test.result = lit.Test.Result(getattr(lit.Test, case.code), case.output, case.seconds)

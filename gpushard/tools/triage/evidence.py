@@ -14,7 +14,7 @@ MOST_NAMES_A_FAULT = 64
 LONGEST_TEXT = 400
 
 
-class Stop(Enum):
+class SkipCause(Enum):
     """Why lit skipped the remaining tests, in its own words."""
 
     MAX_FAILURES = "reached maximum number of test failures"
@@ -34,7 +34,7 @@ class Sign(Enum):
 
 
 @dataclass
-class Fault:
+class LoggedFault:
     """One event on a GPU, however many processes reported it."""
 
     kind: str
@@ -64,7 +64,7 @@ class Failure:
     status: int | None = None
     timeout_s: int | None = None
     empty_filecheck: bool = False
-    fault: Fault | None = None
+    fault: LoggedFault | None = None
 
 
 @dataclass
@@ -85,7 +85,7 @@ class Summary:
 
 
 @dataclass
-class Run:
+class LoggedRun:
     """One lit process, or one gpushard run."""
 
     tags: tuple[str, ...]
@@ -96,11 +96,11 @@ class Run:
     results_shown: int = 0
     hides_passes: bool = False
     failures: int = 0
-    stop: Stop | None = None
+    stop: SkipCause | None = None
     summary: Summary | None = None
     error: str | None = None
     broken_pipes: bool = False
-    last_fault: Fault | None = None
+    last_fault: LoggedFault | None = None
     counter_at_fault: int = 0
     # What gpushard itself says.
     by_gpushard: bool = False
@@ -109,7 +109,7 @@ class Run:
     last_word: str | None = None
     reason: str = ""
     directory: str | None = None
-    incidents: dict[int, Fault] = field(default_factory=dict)
+    incidents: dict[int, LoggedFault] = field(default_factory=dict)
 
     @property
     def started(self) -> bool:
@@ -118,11 +118,11 @@ class Run:
 
 @dataclass
 class Evidence:
-    runs: list[Run] = field(default_factory=list)
+    runs: list[LoggedRun] = field(default_factory=list)
     verdicts_left_out: Counter[str | None] = field(default_factory=Counter)
     """Of the runs past MOST_RUNS."""
     failures: dict[str, Failure] = field(default_factory=dict)
-    faults: list[Fault] = field(default_factory=list)
+    faults: list[LoggedFault] = field(default_factory=list)
     signs: dict[Sign, str] = field(default_factory=dict)
     """Each with the first line that showed it."""
     statuses: list[int] = field(default_factory=list)
@@ -134,7 +134,7 @@ class Evidence:
     damaged: bool = False
     """The gzip data broke off."""
 
-    def add_fault(self, fault: Fault) -> None:
+    def add_fault(self, fault: LoggedFault) -> None:
         if len(self.faults) < MOST_FAULTS:
             self.faults.append(fault)
 

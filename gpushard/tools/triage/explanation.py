@@ -6,7 +6,14 @@ from typing import NamedTuple
 
 from gpushard.model.gpus import FaultClass
 from gpushard.reports.wording import counted
-from gpushard.tools.triage.evidence import MOST_FAILURES, Evidence, Fault, Run, Sign, Stop
+from gpushard.tools.triage.evidence import (
+    MOST_FAILURES,
+    Evidence,
+    LoggedFault,
+    LoggedRun,
+    Sign,
+    SkipCause,
+)
 from gpushard.tools.triage.phrases import (
     fault_name,
     how_far,
@@ -73,7 +80,7 @@ def _passed(evidence: Evidence) -> Story:
     return Story(headline, steps)
 
 
-def _failed(evidence: Evidence, run: Run | None) -> Story:
+def _failed(evidence: Evidence, run: LoggedRun | None) -> Story:
     failures = evidence.failures
     headline = f"{counted(len(failures), 'test')} failed." if failures else "Tests failed."
     if run and run.last_word and not failures:
@@ -98,7 +105,7 @@ def _failed(evidence: Evidence, run: Run | None) -> Story:
     return Story(headline, steps)
 
 
-def _gpushard_ending(run: Run) -> Story:
+def _gpushard_ending(run: LoggedRun) -> Story:
     resume = _command("run --resume", run)
     steps = {
         "infrastructure": f"With the same options, finish the run on another machine: {resume}",
@@ -112,11 +119,11 @@ def _gpushard_ending(run: Run) -> Story:
     return Story(f"gpushard stopped: {run.reason or run.last_word}", [step])
 
 
-def _command(words: str, run: Run) -> str:
+def _command(words: str, run: LoggedRun) -> str:
     return f"gpushard {words} {shlex.quote(run.directory) if run.directory else 'RUN_DIR'}"
 
 
-def _unfinished(evidence: Evidence, run: Run) -> Story:
+def _unfinished(evidence: Evidence, run: LoggedRun) -> Story:
     who = run_name(run)
     after = f" after {how_far(run_progress(run))}" if run.total else ""
     again = "Run the suite again."
@@ -127,7 +134,7 @@ def _unfinished(evidence: Evidence, run: Run) -> Story:
     if run.error:
         what = "reported an error" if run.summary else "ran no test"
         return Story(f"{who} {what}: {run.error}", ["Correct the lit config or the test paths."])
-    if run.stop is Stop.MAX_TIME:
+    if run.stop is SkipCause.MAX_TIME:
         return Story(f"{who} ran out of --max-time{after}.", ["Raise --max-time, and run again."])
     if run.stop or (run.summary and run.summary.skipped):
         return Story(f"{who} was interrupted{after}.", [again])
@@ -150,7 +157,7 @@ def _unfinished(evidence: Evidence, run: Run) -> Story:
     )
 
 
-def _ended_by_fault(run: Run, fault: Fault, after: str) -> Story:
+def _ended_by_fault(run: LoggedRun, fault: LoggedFault, after: str) -> Story:
     if run.error:
         return Story(
             f"{run_name(run)} ran no test: a {fault_name(fault)} stopped its config from loading.",
@@ -195,7 +202,7 @@ def _no_deciding_run(evidence: Evidence) -> Story:
     return Story("This is not a test log: it shows no run of lit or gpushard.", whole_log)
 
 
-def is_fallout(evidence: Evidence, fault: Fault) -> bool:
+def is_fallout(evidence: Evidence, fault: LoggedFault) -> bool:
     """While a GPU resets, calls fail in ways that say nothing of their own."""
     return fault.kind == "runtime-error" and any(
         cause.on_the_device and cause.line < fault.line for cause in evidence.faults
@@ -274,7 +281,7 @@ def caveats(evidence: Evidence) -> Iterator[str]:
         yield "The last run passed, with as many tests as one that did not. It may be the retry."
 
 
-def _may_be_a_retry(runs: list[Run]) -> bool:
+def _may_be_a_retry(runs: list[LoggedRun]) -> bool:
     if not runs or run_verdict(runs[-1]) != "passed":
         return False
     last = runs[-1]

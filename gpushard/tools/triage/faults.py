@@ -9,9 +9,9 @@ from gpushard.tools.triage.evidence import (
     MOST_FAULTS,
     MOST_NAMES_A_FAULT,
     Evidence,
-    Fault,
+    LoggedFault,
 )
-from gpushard.tools.triage.prefixes import Line
+from gpushard.tools.triage.prefixes import LogLine
 
 # The last is how gpushard masks the text that it relays.
 FAULT_MARKERS = (*MARKERS, *KERNEL_MARKERS, "HW-Exception")
@@ -31,14 +31,14 @@ _SAME_EVENT_RESULTS = 64
 _DAY_S = 86_400
 
 
-def fault_in(line: Line, *, in_a_test: bool) -> Fault | None:
+def fault_in(line: LogLine, *, in_a_test: bool) -> LoggedFault | None:
     text = line.text
     for masked, plain in _UNMASKED.items():
         text = text.replace(masked, plain)
     parsed = parse_program_fault(text) if in_a_test else parse_fault(text)
     if parsed is None:
         return None
-    fault = Fault(
+    fault = LoggedFault(
         _KINDS[parsed.category], parsed.category, parsed.node, "", line.number, line.clock
     )
     if not fault.on_the_device and _MEMORY_FAULT.search(text):
@@ -49,7 +49,7 @@ def fault_in(line: Line, *, in_a_test: bool) -> Fault | None:
     return fault
 
 
-def count_report(event: Fault, report: Fault, witness: str | None) -> None:
+def count_report(event: LoggedFault, report: LoggedFault, witness: str | None) -> None:
     event.reports += 1
     if event.node is None:
         event.node = report.node
@@ -60,9 +60,9 @@ def count_report(event: Fault, report: Fault, witness: str | None) -> None:
 class FaultGroups:
     def __init__(self, evidence: Evidence) -> None:
         self._evidence = evidence
-        self._latest: dict[tuple[str, int | None], tuple[Fault, str | None, int]] = {}
+        self._latest: dict[tuple[str, int | None], tuple[LoggedFault, str | None, int]] = {}
 
-    def event_of(self, report: Fault, results_so_far: int) -> Fault:
+    def event_of(self, report: LoggedFault, results_so_far: int) -> LoggedFault:
         """The event that a report belongs to: one of its kind, on its node, shortly before."""
         for key in ((report.kind, report.node), (report.kind, None)):
             if known := self._latest.get(key):

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from gpushard.reports.wording import counted
-from gpushard.tools.triage.evidence import Failure, Fault, Run
-from gpushard.tools.triage.verdict import Progress, signal_of
+from gpushard.tools.triage.evidence import Failure, LoggedFault, LoggedRun
+from gpushard.tools.triage.verdict import Tally, signal_of
 
 _FAULT_NAMES = {
     "hang": "GPU hang",
@@ -25,14 +25,14 @@ def listed(names: Sequence[str]) -> str:
     return ", ".join(names[:_NAMES_LISTED]) + (f" and {more:,} more" if more > 0 else "")
 
 
-def fault_name(fault: Fault) -> str:
+def fault_name(fault: LoggedFault) -> str:
     name = _FAULT_NAMES.get(fault.kind, fault.kind)
     if fault.gpu:
         return f"{name} on {fault.gpu}"
     return name if fault.node is None else f"{name} on node {fault.node}"
 
 
-def run_name(run: Run) -> str:
+def run_name(run: LoggedRun) -> str:
     name = "gpushard" if run.by_gpushard else "lit"
     return f"{name} [{', '.join(run.tags)}]" if run.tags else name
 
@@ -42,7 +42,7 @@ def status_name(status: int) -> str:
     return f"exit status {status}" + (f", {signal}" if signal else "")
 
 
-def how_far(progress: Progress) -> str:
+def how_far(progress: Tally) -> str:
     if progress.finished is None or progress.total is None:
         return "an unknown number of results"
     at_least = "" if progress.exact else "at least "

@@ -25,7 +25,7 @@ _FIND_OUTPUT = re.compile(_OUTPUT)
 _MARKDOWN_LINK = re.compile(r"\[([^\[\]]{1,80})\]\([^()\s]{1,400}\)")
 
 
-class Line(NamedTuple):
+class LogLine(NamedTuple):
     number: int
     prefixes: str
     text: str
@@ -43,10 +43,10 @@ class Line(NamedTuple):
         return len(_FIND_OUTPUT.findall(self.prefixes))
 
 
-def split_prefixes(number: int, raw: str) -> Line:
+def split_prefixes(number: int, raw: str) -> LogLine:
     if "](" in raw:
         raw = _MARKDOWN_LINK.sub(r"\1", raw)
     prefixes = _PREFIXES.match(raw)
     end = prefixes.end() if prefixes else 0
     tags = tuple(_FIND_TAGS.findall(raw, 0, end))
-    return Line(number, raw[:end], raw[end:].rstrip(), tags)
+    return LogLine(number, raw[:end], raw[end:].rstrip(), tags)

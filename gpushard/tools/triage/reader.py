@@ -10,14 +10,14 @@ from gpushard.tools.triage.evidence import (
     MOST_RUNS,
     Evidence,
     Failure,
-    Fault,
-    Run,
+    LoggedFault,
+    LoggedRun,
     Sign,
-    Stop,
+    SkipCause,
     Summary,
 )
 from gpushard.tools.triage.faults import FAULT_MARKERS, FaultGroups, count_report, fault_in
-from gpushard.tools.triage.prefixes import Line, split_prefixes
+from gpushard.tools.triage.prefixes import LogLine, split_prefixes
 from gpushard.tools.triage.verdict import FAILURE_LABELS, GOOD_LABELS, run_verdict
 
 # Every line that a pattern below can match holds one of these. No other line is looked at.
@@ -57,7 +57,7 @@ _SUMMARY_LINES = 60
 class _Cursor:
     """Where the reader is within a run."""
 
-    run: Run
+    run: LoggedRun
     test: str | None = None
     """The last test named."""
     in_output: bool = False
@@ -97,7 +97,7 @@ class Reader:
             tags = tags[:-1]
         return tags
 
-    def _begin_run(self, line: Line, tags: tuple[str, ...] | None = None) -> _Cursor:
+    def _begin_run(self, line: LogLine, tags: tuple[str, ...] | None = None) -> _Cursor:
         tags = self._source(line.tags) if tags is None else tags
         runs = self.evidence.runs
         if len(runs) >= MOST_RUNS:
@@ -105,11 +105,11 @@ class Reader:
             self.evidence.verdicts_left_out[run_verdict(left_out)] += 1
             if (open_run := self._cursors.get(left_out.tags)) and open_run.run is left_out:
                 del self._cursors[left_out.tags]
-        cursor = self._cursors[tags] = _Cursor(Run(tags, line.depth))
+        cursor = self._cursors[tags] = _Cursor(LoggedRun(tags, line.depth))
         runs.append(cursor.run)
         return cursor
 
-    def _read_driver(self, line: Line) -> bool:
+    def _read_driver(self, line: LogLine) -> bool:
         """The lines of gpushard and of rocMLIR's driver."""
         speaker = line.tags[-1] if line.tags else None
         if speaker == surroundings.DRIVER_TAG:
@@ -125,7 +125,7 @@ class Reader:
         surroundings.read_gpushard_line(self.evidence, cursor.run, line)
         return True
 
-    def _read_result(self, line: Line, cursor: _Cursor | None) -> bool:
+    def _read_result(self, line: LogLine, cursor: _Cursor | None) -> bool:
         # From the right, since names hold spaces, colons and brackets.
         head, _, tail = line.text.rpartition(" (")
         if not (counter := _COUNTER.fullmatch("(" + tail)) or not (code := _CODE.search(head)):
@@ -139,20 +139,21 @@ class Reader:
             cursor = self._begin_run(line)
         run = cursor.run
         run.total = run.total if run.announced else total
+        # The second line of a test that passed and is then convicted repeats the counter.
+        run.results_shown += not (run.by_gpushard and index == run.counter)
         run.counter = max(run.counter, index)
-        run.results_shown += 1
         self._results += 1
         cursor.test, cursor.in_output = name, False
         if code[1] in _FAILURE_CODES:
             self._add_failure(run, name, code[1])
         return True
 
-    def _add_failure(self, run: Run, name: str, code: str) -> None:
+    def _add_failure(self, run: LoggedRun, name: str, code: str) -> None:
         run.failures += 1
         if len(self.evidence.failures) < MOST_FAILURES:
             self.evidence.failures.setdefault(name, Failure(code))
 
-    def _read_start(self, line: Line, cursor: _Cursor | None) -> bool:
+    def _read_start(self, line: LogLine, cursor: _Cursor | None) -> bool:
         """The start of a run, or of a test's output."""
         if header := _HEADER.search(line.text):
             redrawn = cursor and cursor.run.hides_passes and cursor.run.total == int(header[1])
@@ -178,7 +179,7 @@ class Reader:
             return False
         return True
 
-    def _read_output(self, line: Line, cursor: _Cursor, *, quoted: bool) -> None:
+    def _read_output(self, line: LogLine, cursor: _Cursor, *, quoted: bool) -> None:
         if not quoted and line.text in (_END_OF_OUTPUT, "Output truncated."):
             cursor.test, cursor.in_output = None, False
             surroundings.read_ci_line(self.evidence, line)
@@ -196,7 +197,7 @@ class Reader:
         elif _EMPTY_FILECHECK.search(line.text):
             failure.empty_filecheck = True
 
-    def _read_ending(self, line: Line, cursor: _Cursor | None) -> bool:
+    def _read_ending(self, line: LogLine, cursor: _Cursor | None) -> bool:
         """What lit prints once the tests are over, or in place of running them."""
         text = line.text
         if heading := _LIST.fullmatch(text):
@@ -219,7 +220,7 @@ class Reader:
             known = count[3] or count[1] in GOOD_LABELS or count[1] in FAILURE_LABELS
             if known and line.number - cursor.run.summary.line <= _SUMMARY_LINES:
                 cursor.run.summary.counts.setdefault(count[1], int(count[2]))
-        elif stop := next((s for s in Stop if f"{s.value}, skipping remaining" in text), None):
+        elif stop := next((s for s in SkipCause if f"{s.value}, skipping remaining" in text), None):
             (cursor or self._begin_run(line)).run.stop = stop
         elif error := _ERROR.match(text):
             if cursor is None or (cursor.run.started and not error[3]):
@@ -229,7 +230,7 @@ class Reader:
             return False
         return True
 
-    def _read_fault(self, line: Line, cursor: _Cursor | None) -> None:
+    def _read_fault(self, line: LogLine, cursor: _Cursor | None) -> None:
         witness = cursor.test if cursor and cursor.in_output else None
         report = fault_in(line, in_a_test=witness is not None)
         if report is None:
@@ -251,18 +252,18 @@ class Reader:
             cursor.run.last_fault, cursor.run.counter_at_fault = event, cursor.run.counter
 
 
-def _is_weightier(fault: Fault, earlier: Fault | None) -> bool:
+def _is_weightier(fault: LoggedFault, earlier: LoggedFault | None) -> bool:
     return earlier is None or fault.on_the_device
 
 
-def _is_another_run(run: Run, index: int, total: int) -> bool:
+def _is_another_run(run: LoggedRun, index: int, total: int) -> bool:
     """For a result whose run has lost its header."""
     if run.summary or run.last_word:
         return True
     return not run.announced and (run.total not in (None, total) or index == 1 < run.counter)
 
 
-def _is_another_gpushard_run(run: Run, line: Line) -> bool:
+def _is_another_gpushard_run(run: LoggedRun, line: LogLine) -> bool:
     if surroundings.FOUND.match(line.text):
         return run.announced or run.started
     if last := surroundings.LAST_WORD.match(line.text):

@@ -6,7 +6,7 @@ from itertools import islice
 
 from gpushard.reports.wording import counted
 from gpushard.tools.triage import explanation
-from gpushard.tools.triage.evidence import Evidence, Fault, Stop
+from gpushard.tools.triage.evidence import Evidence, LoggedFault, SkipCause
 from gpushard.tools.triage.phrases import fault_name, how_far, listed, run_name
 from gpushard.tools.triage.verdict import (
     is_cut,
@@ -60,7 +60,7 @@ def as_text(evidence: Evidence) -> str:
     return "\n".join([headline, "", *rows] if rows else [headline])
 
 
-def _causes(evidence: Evidence) -> list[Fault]:
+def _causes(evidence: Evidence) -> list[LoggedFault]:
     return [fault for fault in evidence.faults if not explanation.is_fallout(evidence, fault)]
 
 
@@ -87,7 +87,7 @@ def _progress(evidence: Evidence) -> Iterator[str]:
             text += (
                 f"; {at_most}{progress.left:,} {'has' if progress.left == 1 else 'have'} no result"
             )
-        if any(run.stop is Stop.MAX_FAILURES for run in evidence.runs):
+        if any(run.stop is SkipCause.MAX_FAILURES for run in evidence.runs):
             text += " (stopped by --max-failures)"
         if not evidence.failures and log_verdict(evidence) in ("infrastructure", "interrupted"):
             text += "; no test failed" + (" in the part shown" if is_cut(evidence) else "")
@@ -98,7 +98,7 @@ def _progress(evidence: Evidence) -> Iterator[str]:
             yield f"  {run_name(run)}: {verdict}, {how_far(run_progress(run))}"
 
 
-def _fault(fault: Fault) -> str:
+def _fault(fault: LoggedFault) -> str:
     at = f" at {fault.clock}" if fault.clock else ""
     text = f"{fault_name(fault)}{at}, line {fault.line:,}"
     if fault.incident:

@@ -8,12 +8,12 @@ from gpushard.tools.triage.evidence import (
     MOST_FAULTS,
     MOST_NAMES_A_FAULT,
     Evidence,
-    Fault,
-    Run,
+    LoggedFault,
+    LoggedRun,
     Sign,
 )
 from gpushard.tools.triage.faults import fault_in
-from gpushard.tools.triage.prefixes import Line
+from gpushard.tools.triage.prefixes import LogLine
 
 GPUSHARD_TAG = "gpushard"
 DRIVER_TAG = "run_e2e_multigpu"
@@ -53,7 +53,7 @@ _INCIDENT_CLOCK = re.compile(r" at (\d\d:\d\d:\d\d) UTC")
 _INCIDENT_BLAME = re.compile(r", blame (gpu|test|unknown), suspects: (.*)")
 
 
-def read_ci_line(evidence: Evidence, line: Line) -> Sign | None:
+def read_ci_line(evidence: Evidence, line: LogLine) -> Sign | None:
     if status := _STEP_STATUS.match(line.text):
         evidence.add_status(int(status[1] or status[2]))
     elif _SHELL_ABORT.match(line.text):
@@ -65,7 +65,7 @@ def read_ci_line(evidence: Evidence, line: Line) -> Sign | None:
     return None
 
 
-def read_driver_line(evidence: Evidence, line: Line) -> None:
+def read_driver_line(evidence: Evidence, line: LogLine) -> None:
     if shards := _SHARDS.match(line.text):
         evidence.shards_announced += int(shards[1])
     elif line.text.startswith("FAILED shards:"):
@@ -76,7 +76,7 @@ def read_driver_line(evidence: Evidence, line: Line) -> None:
         evidence.shards_stopped.update(re.findall(r"GPU \d{1,4}\b", line.text))
 
 
-def read_gpushard_line(evidence: Evidence, run: Run, line: Line) -> None:
+def read_gpushard_line(evidence: Evidence, run: LoggedRun, line: LogLine) -> None:
     run.by_gpushard = True
     if found := FOUND.match(line.text):
         run.announced, run.total = True, int(found[1])
@@ -90,14 +90,14 @@ def read_gpushard_line(evidence: Evidence, run: Run, line: Line) -> None:
         run.last_word, run.reason = last[1], last[2][:LONGEST_TEXT]
 
 
-def _read_incident(evidence: Evidence, run: Run, line: Line, match: re.Match[str]) -> None:
+def _read_incident(evidence: Evidence, run: LoggedRun, line: LogLine, match: re.Match[str]) -> None:
     number, opening_kind, closing_kind = int(match[1]), match[2], match[3]
     fault = run.incidents.get(number)
     if fault is None:
         if len(evidence.faults) >= MOST_FAULTS:
             return
         clock = _INCIDENT_CLOCK.search(line.text)
-        fault = run.incidents[number] = Fault(
+        fault = run.incidents[number] = LoggedFault(
             kind=closing_kind or opening_kind or "incident",
             category=FaultClass.DEVICE,
             node=None,

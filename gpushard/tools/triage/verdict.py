@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from gpushard.model.gpus import FaultClass
-from gpushard.tools.triage.evidence import Evidence, Fault, Run, Sign, Summary
+from gpushard.tools.triage.evidence import Evidence, LoggedFault, LoggedRun, Sign, Summary
 
 FAILURE_LABELS = {
     "Failed": "FAIL",
@@ -22,7 +22,7 @@ _SIGNALS = {2: "SIGINT", 4: "SIGILL", 6: "SIGABRT", 7: "SIGBUS", 8: "SIGFPE", 9:
 _SIGNALS |= {11: "SIGSEGV", 15: "SIGTERM"}
 
 
-class Progress(NamedTuple):
+class Tally(NamedTuple):
     finished: int | None
     total: int | None
     exact: bool = True
@@ -43,7 +43,7 @@ def signal_of(status: int | None) -> str | None:
     return _SIGNALS.get(-status) or _SIGNALS.get(status - 128) or _SIGNALS.get(256 - status)
 
 
-def whole_summary(run: Run) -> Summary | None:
+def whole_summary(run: LoggedRun) -> Summary | None:
     """The summary, if its counts cover every test. A cut, or lit's -q, leaves some out."""
     summary = run.summary
     if summary is None or not summary.counts:
@@ -53,21 +53,21 @@ def whole_summary(run: Run) -> Summary | None:
     return summary if run.total is not None and summary.selected >= run.total else None
 
 
-def run_progress(run: Run) -> Progress:
+def run_progress(run: LoggedRun) -> Tally:
     if run.finished is not None:
-        return Progress(run.finished, run.total)
+        return Tally(run.finished, run.total)
     if summary := whole_summary(run):
         # GoogleTest shards unfold into more tests than the header had, and those skip themselves.
         ran_all = run.counter == run.total or summary.selected > (run.total or summary.selected)
         skipped = 0 if ran_all and not run.stop else summary.skipped
-        return Progress(summary.selected - skipped, summary.selected)
+        return Tally(summary.selected - skipped, summary.selected)
     exact = run.counter == run.total or not (run.hides_passes or run.summary)
     if run.total is None or not (exact or run.counter):
-        return Progress(None, run.total)
-    return Progress(run.counter, run.total, exact)
+        return Tally(None, run.total)
+    return Tally(run.counter, run.total, exact)
 
 
-def fatal_fault(run: Run) -> Fault | None:
+def fatal_fault(run: LoggedRun) -> LoggedFault | None:
     """The fault after which the run printed next to nothing."""
     fault = run.last_fault
     if fault is None or run.summary or run.by_gpushard:
@@ -78,7 +78,7 @@ def fatal_fault(run: Run) -> Fault | None:
     return fault if fault.on_the_device and at_the_end else None
 
 
-def run_verdict(run: Run) -> str | None:
+def run_verdict(run: LoggedRun) -> str | None:
     if run.last_word:
         return None if run.last_word == "error" else run.last_word
     if run.failures or (run.summary and FAILURE_LABELS.keys() & run.summary.counts.keys()):
@@ -103,11 +103,11 @@ def is_cut(evidence: Evidence) -> bool:
     )
 
 
-def lacks_start(run: Run) -> bool:
+def lacks_start(run: LoggedRun) -> bool:
     return bool(run.total) and not (run.has_header or run.announced)
 
 
-def lacks_end(evidence: Evidence, run: Run) -> bool:
+def lacks_end(evidence: Evidence, run: LoggedRun) -> bool:
     """A run that neither ends nor shows what ended it."""
     if run.by_gpushard:
         ended = bool(run.last_word)
@@ -116,7 +116,7 @@ def lacks_end(evidence: Evidence, run: Run) -> bool:
     return not (ended or ended_from_outside(evidence, run))
 
 
-def ended_from_outside(evidence: Evidence, run: Run) -> bool:
+def ended_from_outside(evidence: Evidence, run: LoggedRun) -> bool:
     return (
         any(tag in evidence.shards_stopped for tag in run.tags)
         or any(sign in evidence.signs for sign in (Sign.WATCHDOG, Sign.CANCELLED))
@@ -145,12 +145,12 @@ def log_verdict(evidence: Evidence) -> str | None:
     return min(verdicts, key=_WORST_FIRST.index)
 
 
-def log_progress(evidence: Evidence) -> Progress:
+def log_progress(evidence: Evidence) -> Tally:
     """Summed over the runs that show theirs."""
     known = [part for part in map(run_progress, evidence.runs) if part.left is not None]
     if not known:
-        return Progress(None, sum(run.total or 0 for run in evidence.runs) or None)
-    return Progress(
+        return Tally(None, sum(run.total or 0 for run in evidence.runs) or None)
+    return Tally(
         sum(part.finished or 0 for part in known),
         sum(part.total or 0 for part in known),
         all(part.exact for part in known),

@@ -148,3 +148,15 @@ def test_gpushard_refusing_after_a_good_run(triage):
 
 def test_a_test_that_prints_gpushards_last_line_still_failed(triage):
     assert triage(failure("A :: a", "[gpushard] passed"))["verdict"] == "failed"
+
+
+def test_a_pass_that_gpushard_overturns_is_one_failure(triage, explain):
+    log = (
+        "[gpushard] lit 23.1.8: lit\nPASS: A :: a (3 of 9)\n"
+        + failure("A :: a", "It hangs.")
+        + "PASS: A :: b (4 of 9)\n"
+    )
+    answer = triage(log)
+    assert (answer["verdict"], answer["failed_tests"]) == ("failed", ["A :: a"])
+    assert (answer["finished"], answer["total"], answer["runs"]) == (4, 9, 1)
+    assert "it shows 2 results" in explain(log)
