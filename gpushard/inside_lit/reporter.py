@@ -52,6 +52,20 @@ def take_over(channel: Wire, setup: Message) -> None:
     lit.reports.quo = lambda name: quoteattr(_NOT_IN_XML.sub("\ufffd", name))
 
 
+def _uncount(display: Any, test: Any) -> None:
+    """Takes a test out of lit's counter and progress bar, which are about to count it again."""
+    if hasattr(display, "completed"):  # The display of `-q` counts nothing.
+        display.completed -= 1
+    predictor = getattr(display, "progress_predictor", None)
+    if predictor is not None:
+        predictor.completed -= 1
+        if test.previous_elapsed:
+            predictor.predictable_tests_remaining += 1
+            predictor.predictable_time_remaining += test.previous_elapsed
+        else:
+            predictor.unpredictable_tests_remaining += 1
+
+
 class _Stream(io.TextIOBase):
     encoding = "utf-8"
 
@@ -170,6 +184,9 @@ class _Reporter:
                     raise _ENDINGS[message["reason"]]
                 return
             test = self._tests[message["test"]]
+            if test.result is not None:  # It had passed, and is convicted.
+                self._cases.pop(test, None)
+                _uncount(run.progress_callback.__self__, test)
             self._restore(test, message["result"])
             if "cases" in message["result"]:
                 self._cases[test] = [self._case(test, case) for case in message["result"]["cases"]]

@@ -80,6 +80,11 @@ class Attempt:
     control: bool
     began: float
     ended: float | None = None
+    serves_a_trial: bool = False
+    """A control that holds a slot, as a suspect's repeat or its partner does."""
+    is_suspect: bool = False
+    used_gpu: bool = False
+    """One of its processes was seen with the GPU open."""
     slot_since: float | None = None
     """When it took the GPU slot that it holds now."""
     slot_seconds: float = 0.0
@@ -94,13 +99,15 @@ class Attempt:
     """Where its `AttemptEnded` is in the journal. None if lit gave no result."""
     code: str = ""
     failed: bool = False
-    clean: bool = False
-    """It ran commands, and none failed."""
     programs: str = ""
     file_digest: str = ""
     voided: decisions.Voided | None = None
     incident: "Incident | None" = None
     """The one that made it void."""
+
+    @property
+    def is_check(self) -> bool:
+        return self.control and not self.serves_a_trial
 
     @property
     def until(self) -> float:
@@ -117,6 +124,7 @@ class Attempt:
 class Final:
     attempt: Attempt
     overruling: decisions.Overruling | None
+    is_plain_pass: bool
 
     @property
     def code(self) -> str:
@@ -163,7 +171,10 @@ class RunLog:
         self.plan: Planned | None = None
         """The latest plan. Every start has the same tests under the same ids."""
         self.finals: dict[TestId, Final] = {}
-        """In the order in which they were decided."""
+        """In the order in which the tests first got one."""
+        self.overturned: dict[TestId, Attempt] = {}
+        """The pass of each test that was convicted after it."""
+        self.on_trial: set[TestId] = set()
         self.incidents: list[Incident] = []
         self.convicted: list[TestId] = []
         self.faults: Counter[TestId] = Counter()
@@ -204,6 +215,10 @@ class RunLog:
     def unfinished(self) -> list[TestId]:
         return [test for test in self.plan.selected if test not in self.finals] if self.plan else []
 
+    def void_attempts(self) -> list[Attempt]:
+        """Those that belong in a test's history. A control's does only if it was a suspect."""
+        return [a for start in self.starts for a in start.voided if a.is_suspect or not a.control]
+
     def lit_result(self, attempt: Attempt) -> Result | None:
         if attempt.ending_offset is None:
             return None
@@ -243,6 +258,10 @@ class RunLog:
                 attempt = Attempt(
                     start, record.attempt, record.test, record.gpu, record.control, now
                 )
+                if record.control and self.on_trial:
+                    # The journal gives no role, but only checks run on a GPU that is out.
+                    change = start.health.get(record.gpu)
+                    attempt.serves_a_trial = bool(change and change.health is Health.IN_SERVICE)
                 start.attempts[attempt.id] = start.running[attempt.id] = attempt
             case commands.GrantSlot():
                 attempt = start.attempts[record.attempt]
@@ -252,14 +271,16 @@ class RunLog:
                 if ended := _end(start, record.attempt, now):
                     ended.ending_offset = offset
                     ended.code, ended.failed = intern(record.result.code), record.result.failed
-                    ended.clean = bool(record.statuses) and not (
-                        any(record.statuses) or record.hides_failures
-                    )
                     ended.programs, ended.file_digest = intern(record.programs), record.file_digest
             case decisions.Finalized():
                 attempt = start.attempts[record.attempt]
                 attempt.file_digest = attempt.file_digest or record.file_digest
-                self.finals[record.test] = Final(attempt, record.overruling)
+                if record.test in self.finals:
+                    self.overturned[record.test] = self.finals[record.test].attempt
+                self.finals[record.test] = Final(attempt, record.overruling, record.is_plain_pass)
+                self.on_trial.discard(record.test)
+            case events.GpuOpened() if record.attempt in start.attempts:
+                start.attempts[record.attempt].used_gpu = True
             case events.SlotWanted() if record.attempt in start.running:
                 start.running[record.attempt].waiting_since = now
             case events.SlotReleased() if record.attempt in start.running:
@@ -292,7 +313,12 @@ class RunLog:
                 for test in record.reopened:
                     del self.finals[test]
                     del self.faults[test]
-                self.convicted = [test for test in self.convicted if test in self.finals]
+                    self.overturned.pop(test, None)
+                    self.on_trial.discard(test)
+                # A crash may have come between a conviction and its result.
+                self.convicted = [
+                    t for t in self.convicted if t in self.finals and self.finals[t].failed
+                ]
             case events.PoolLoaded() | events.PoolPrinted() | events.PoolExited() if (
                 record.stdout or record.stderr
             ):
@@ -304,7 +330,7 @@ class RunLog:
             case decisions.HealthChanged():
                 start.health[record.gpu] = record
                 self._track_outage(start, now, record)
-            case events.NodeWarned():
+            case events.NodeWarned() | decisions.Warned():
                 start.warnings.append(record.text)
             case decisions.Stopped():
                 start.stopped = record
@@ -344,7 +370,11 @@ class RunLog:
                 incidents[record.incident].resets.append((now, record.line))
             case decisions.Suspected():
                 incidents[record.incident].suspects[record.test] = start.attempts[record.attempt]
+                start.attempts[record.attempt].is_suspect = True
                 self.faults[record.test] += 1
+                self.on_trial.add(record.test)
+            case decisions.Cleared():
+                self.on_trial.discard(record.test)
             case decisions.Blamed():
                 incidents[record.incident].blame = record.blame
             case decisions.Convicted():

@@ -32,9 +32,12 @@ def remember(log: RunLog, run_dir: Path, console: Console, nodes: Sequence[Node]
                 if incident.start is start
                 and (incident.node, incident.gpu) == (node.node, gpu.index)
             ]
-            if change is None or (change.health is not Health.IN_SERVICE and not incidents):
-                continue  # It has not served, so what is on record of it stands.
+            if change is None:
+                continue
             is_out = change.health is Health.QUARANTINED and change.gpu.gpu != UNPINNED
+            is_judged = incidents or (is_out and change.incident is None)
+            if change.health is not Health.IN_SERVICE and not is_judged:
+                continue  # It has not served, so what is on record of it stands.
             reason = change.reason if is_out else None
             outcomes.append(CardOutcome(gpu.id, node.host, gpu.arch, reason, incidents))
         if outcomes and node.node < len(nodes):

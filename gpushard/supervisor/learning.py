@@ -18,8 +18,10 @@ def remember_durations(log: RunLog, warn: Warn) -> None:
         if final.attempt.start is start:
             entry = manifest.tests[test]
             ran = final.code not in ("UNSUPPORTED", "EXCLUDED", "SKIPPED")
+            # How long it took to hang says less than how long it took to pass.
+            seconds = log.overturned.get(test, final.attempt).seconds
             by_suite[manifest.suites[entry.suite].name].append(
-                Observation("/".join(entry.path), final.attempt.seconds, final.failed, ran)
+                Observation("/".join(entry.path), seconds, final.failed, ran)
             )
     for suite, seen in by_suite.items():
         if not record_durations(suite, start.plan.arch, seen, warn):

@@ -51,7 +51,7 @@ def earlier_work(log: RunLog) -> Earlier:
         passes=[
             EarlierPass(test, final.attempt.seconds, final.attempt.programs)
             for test, final in log.finals.items()
-            if final.code == "PASS" and final.attempt.clean
+            if final.is_plain_pass
         ],
         failures=sum(final.failed for final in log.finals.values()),
     )

@@ -138,9 +138,9 @@ class Script:
         for attempt in self.log.incident(incident).running:
             self.end(attempt.id, result("FAIL", output))
             reason = VoidReason.SUSPECT if attempt.gpu.gpu == gpu else VoidReason.VICTIM
-            self.add(decisions.Voided(attempt.test, attempt.id, reason, incident))
             if reason is VoidReason.SUSPECT:
                 self.add(decisions.Suspected(incident, attempt.test, attempt.id))
+            self.add(decisions.Voided(attempt.test, attempt.id, reason, incident))
         return incident
 
     def check(self, incident, passed, keys=None):
@@ -160,6 +160,9 @@ class Script:
 
     def stop(self, verdict=Verdict.PASSED, exit_code=0, reason=StopReason.COMPLETE, cause=""):
         self.add(decisions.Stopped(reason, verdict, exit_code, cause))
+
+    def flush(self):
+        self._journal.flush()
 
     def write(self):
         """Writes the reports from the journal's file, as `gpushard report` would."""

@@ -17,6 +17,7 @@ _CAUSES = {
     VoidReason.NO_DEVICE: "its GPU did not open",
     VoidReason.OUT_OF_MEMORY: "out of GPU memory",
     VoidReason.WORKER_LOST: "its worker died",
+    VoidReason.UNCHECKED_TIMEOUT: "timed out in company, on a GPU that no check could judge",
 }
 
 
@@ -49,15 +50,15 @@ def attempt_text(log: RunLog, attempt: Attempt) -> str:
     return f"{printable_line(log.name(attempt.test))}\n{why}\n{ending}"
 
 
-def void_type(attempt: Attempt) -> str:
+def void_reason(attempt: Attempt) -> VoidReason:
+    """A victim becomes a suspect if the line that names its card comes late."""
     assert attempt.voided is not None
-    return attempt.voided.reason.value
+    return VoidReason.SUSPECT if attempt.is_suspect else attempt.voided.reason
 
 
 def void_cause(attempt: Attempt) -> str:
-    assert attempt.voided is not None
     incident = f" in incident {attempt.incident.id}" if attempt.incident else ""
-    return f"{_CAUSES[attempt.voided.reason]}{incident}; {_where(attempt)}"
+    return f"{_CAUSES[void_reason(attempt)]}{incident}; {_where(attempt)}"
 
 
 def _where(attempt: Attempt) -> str:

@@ -90,7 +90,9 @@ def _attempt_line(log: RunLog, attempt: Attempt) -> Line:
     start, final = attempt.start, log.finals.get(attempt.test)
     fate = "void, then " * bool(attempt.voided) + (final.code if final else "no result")
     where = f"on {pool_name(start, attempt.gpu)} since {clock(start, attempt.began, '%H:%M:%S')}"
-    text = f"{log.name(attempt.test)}, {where}: {'a control' if attempt.control else fate}"
+    if attempt.control and not attempt.is_suspect:
+        fate = "a control"
+    text = f"{log.name(attempt.test)}, {where}: {fate}"
     return Line(text, attempt_path(log, attempt) if attempt.voided else None)
 
 
@@ -136,13 +138,13 @@ def _conclusions(log: RunLog, incident: Incident) -> Iterator[str]:
         yield "A test is the cause."
     elif not incident.suspects:
         yield "The cause is unknown, and no test is a suspect."
-    elif all(test in log.finals for test in incident.suspects):
+    elif all(test in log.finals and test not in log.on_trial for test in incident.suspects):
         yield (
             "The cause is unknown: no suspect was shown to fault by itself. "
             "A test that hangs only sometimes cannot be told from a one-off hardware fault."
         )
     else:
-        yield "The cause is unknown: the run ended before every suspect had run again."
+        yield "The cause is unknown: the run ended before every suspect had had its trial."
     for test in dict.fromkeys(log.convicted):
         if test in incident.suspects:
             yield f"{log.name(test)} faults a healthy GPU, and is in quarantined-tests.txt."

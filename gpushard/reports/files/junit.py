@@ -11,7 +11,7 @@ from typing import TextIO
 
 from gpushard.model.records import Planned
 from gpushard.model.suite import TestId
-from gpushard.reports.files.attempt_logs import attempt_text, void_cause, void_type
+from gpushard.reports.files.attempt_logs import attempt_text, void_cause, void_reason
 from gpushard.reports.lit import lit_arguments
 from gpushard.reports.outcomes import Outcome, Outputs, testing_seconds
 from gpushard.reports.wording import printable_line, printable_text
@@ -57,9 +57,9 @@ class _SuiteWriter:
         self._outputs = Outputs(log)
         self._in_skip_file = frozenset(plan.skipped)
         self._voided: dict[TestId, list[Attempt]] = {}
-        for attempt in (attempt for start in log.starts for attempt in start.voided):
+        for attempt in log.void_attempts():
             final = log.finals.get(attempt.test)
-            if not attempt.control and not (final and final.attempt is attempt):
+            if not (final and final.attempt is attempt):
                 self._voided.setdefault(attempt.test, []).append(attempt)
 
     def write(self, suite_name: str, rows: Sequence[Outcome]) -> None:
@@ -99,7 +99,7 @@ class _SuiteWriter:
         tag = "rerunFailure" if row.failed or row.code in _SKIPPED else "flakyFailure"
         for attempt in attempts:
             cause, text = _attribute(void_cause(attempt)), _text(attempt_text(self._log, attempt))
-            yield f'  <{tag} type="{void_type(attempt)}" message="{cause}">'
+            yield f'  <{tag} type="{void_reason(attempt).value}" message="{cause}">'
             yield f"<stackTrace>{text}</stackTrace></{tag}>\n"
         if attempts:
             history = "\n".join(f"Void attempt: {void_cause(attempt)}" for attempt in attempts)

@@ -63,7 +63,7 @@ def _lines(lines: Sequence[Line], *, is_folded: bool) -> Content:
 
 
 def reruns(log: RunLog, outcomes: Sequence[Outcome]) -> Html | None:
-    voided = [a for start in log.starts for a in start.voided if not a.control]
+    voided = log.void_attempts()
     retried = [outcome for outcome in outcomes if outcome.code == "FLAKYPASS"]
     total = len(voided) + len(retried)
     if not total:

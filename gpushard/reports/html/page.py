@@ -35,8 +35,9 @@ _STOPS = {
     StopReason.MAX_TIME: "The run stopped when --max-time ran out.",
     StopReason.SIGNAL: "A signal stopped the run.",
     StopReason.NO_GPU_LEFT: "No GPU was left to run tests.",
+    StopReason.MAX_INCIDENTS: "More incidents went unexplained than --max-incidents allows.",
 }
-_STOPS_WITH_A_CAUSE = (StopReason.NO_GPU_LEFT, StopReason.HALTED)
+_STOPS_WITH_A_CAUSE = (StopReason.NO_GPU_LEFT, StopReason.MAX_INCIDENTS, StopReason.HALTED)
 
 
 def page(log: RunLog, outcomes: Sequence[Outcome], spent: TimeSpent | None) -> Html:
@@ -93,13 +94,14 @@ def _sentences(log: RunLog, outcomes: Sequence[Outcome]) -> Iterator[str]:
         yield "Every finished test was unsupported, so nothing was tested."
     else:
         yield f"{counted(len(outcomes), 'test')} finished, and none failed."
+    had_too_many = log.stopped is not None and log.stopped.reason is StopReason.MAX_INCIDENTS
     if log.stopped is None:
         yield "gpushard was killed, or was still running when this was written."
-    elif left and log.stopped.reason in _STOPS:
+    elif (left or had_too_many) and log.stopped.reason in _STOPS:
         yield _STOPS[log.stopped.reason]
     if left:
         yield f"{counted(left, 'test')} did not run; --resume finishes the run."
-    elif log.incidents and log.plan:
+    elif log.incidents and log.plan and not had_too_many:
         yield f"The run survived {counted(len(log.incidents), 'incident')}."
         if not failed and log.starts[-1].record.settings.policy.fail_on_incident:
             yield "--fail-on-incident makes that a failure."

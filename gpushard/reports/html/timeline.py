@@ -21,7 +21,7 @@ _TICK_STEPS = (0.01, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 30, 60, 120, 300, 600
 _KINDS = {
     "passed": "test",
     "unfinished": "no result",
-    "control": "control",
+    "control": "control or repeat",
     "void": "void attempt",
     "failed": "failure",
 }
@@ -67,7 +67,7 @@ def _spans(start: Start) -> defaultdict[GpuKey, list[Span]]:
     spans: defaultdict[GpuKey, list[Span]] = defaultdict(list)
     on_demand = bool(start.record.settings.gpu_tools)
     for attempt in start.attempts.values():
-        if not on_demand or attempt.control:
+        if not on_demand or attempt.is_check:
             end = attempt.until
             spans[attempt.gpu].append((attempt.began, end, attempt))
             continue
@@ -78,13 +78,12 @@ def _spans(start: Start) -> defaultdict[GpuKey, list[Span]]:
 
 
 def _in_lanes(spans: list[Span], slots: int) -> Iterator[tuple[int, Span]]:
-    """Controls count against no limit, so they get a lane of their own below the slots."""
-    free_at = [(0.0, lane) for lane in range(slots)]
+    """A check counts against no limit, so it may need a lane beyond the slots."""
+    free_at = [(0.0, lane) for lane in range(max(1, slots))]
     for span in sorted(spans, key=lambda span: span[0]):
-        if span[2].control or not slots:
-            yield slots, span
-        else:
-            yield heapq.heapreplace(free_at, (span[1], free_at[0][1]))[1], span
+        if free_at[0][0] > span[0]:
+            heapq.heappush(free_at, (0.0, len(free_at)))
+        yield heapq.heapreplace(free_at, (span[1], free_at[0][1]))[1], span
 
 
 class _Chart:
@@ -106,11 +105,12 @@ class _Chart:
         return tag("svg", ticks, class_="axis", width="100%", height=18)
 
     def band(self, key: GpuKey, spans: list[Span], slots: int, lane_pixels: int) -> Html:
-        lanes = max(1, slots + any(attempt.control for _, _, attempt in spans))
+        placed = list(_in_lanes(spans, slots))
+        lanes = max(1, slots, *(lane + 1 for lane, _ in placed))
         return tag(
             "svg",
             self._outages(key, lanes),
-            self._bars(spans, slots, height=0.82 if lane_pixels > 3 else 1),
+            self._bars(placed, height=0.82 if lane_pixels > 3 else 1),
             self._resets(key, lanes),
             class_="band",
             viewBox=f"0 0 {_WIDTH} {lanes}",
@@ -124,11 +124,11 @@ class _Chart:
     def _x(self, seconds: float) -> float:
         return round(max(0.0, seconds - self._start.planned_at) * self._scale, 1)
 
-    def _bars(self, spans: list[Span], slots: int, height: float) -> Content:
+    def _bars(self, placed: list[tuple[int, Span]], height: float) -> Content:
         named: defaultdict[str, list[Html]] = defaultdict(list)
         merged: defaultdict[tuple[str, int], list[list[float]]] = defaultdict(list)
         pixel_seconds = 1 / self._scale
-        for lane, (begin, end, attempt) in _in_lanes(spans, slots):
+        for lane, (begin, end, attempt) in placed:
             kind = self._kind(attempt)
             if end - begin >= self._least_named:
                 named[kind].append(self._named_bar(lane, height, (begin, end, attempt), kind))
@@ -148,12 +148,16 @@ class _Chart:
         )
 
     def _kind(self, attempt: Attempt) -> str:
-        if attempt.control:
-            return "control"
         final = self._log.finals.get(attempt.test)
         if final and final.attempt is attempt:
             return "failed" if final.failed else "passed"
-        return "void" if attempt.voided else "unfinished"
+        if attempt.control and not attempt.is_suspect:
+            return "control"
+        if attempt.voided:
+            return "void"
+        # A convicted test may have passed first, before its trial or within it.
+        has_passed = attempt.code and not attempt.failed and attempt.test in self._log.convicted
+        return "passed" if has_passed else "unfinished"
 
     def _named_bar(self, lane: int, height: float, span: Span, kind: str) -> Html:
         begin, end, attempt = span

@@ -20,6 +20,7 @@ from gpushard.reports.terminal.console import Console
 _BATCH_SECONDS = 0.05
 _BACKLOG_BYTES = 1 << 20
 _DEATHS_WITHOUT_PROGRESS = 3
+_OVERTURNED_PASS = Result("PASS", failed=False, elapsed=0.0)
 
 Texts = list[tuple[int, str]]
 Message = dict[str, object]
@@ -67,7 +68,9 @@ class Reporter:
         self._seed = int.from_bytes(os.urandom(4), "big")
         self._script: list[Message | TestId] = []
         """All that it has been told, or will be. A test stands for its result."""
-        self._earlier: frozenset[TestId] = frozenset()
+        self._earlier = range(0)
+        """Where the script has the results of earlier starts."""
+        self._has_result: set[TestId] = set()
         self._sent = self._shown = self._deaths = 0
         self._send_at: float | None = None
         self._process: LitProcess | None = self._start()
@@ -77,11 +80,17 @@ class Reporter:
 
     def begin(self, tests: Sequence[TestId], workers: int, earlier: Sequence[TestId]) -> None:
         """`earlier` finished in an earlier start: they are counted, and not shown again."""
-        self._earlier = frozenset(earlier)
         self._tell({"type": "Begin", "tests": tests, "workers": workers})
+        self._earlier = range(len(self._script), len(self._script) + len(earlier))
         self._script += earlier
+        self._has_result.update(earlier)
 
     def show(self, test: TestId) -> None:
+        """A second call for a test replaces its pass."""
+        if test in self._has_result:  # `result_of` has only the failure by now.
+            first = {"type": "Result", "test": test, "result": _OVERTURNED_PASS}
+            self._script[self._script.index(test)] = first
+        self._has_result.add(test)
         self._script.append(test)
         if self._send_at is None:  # In batches: waking a process for each result costs more.
             self._send_at = time.monotonic() + _BATCH_SECONDS
@@ -114,9 +123,9 @@ class Reporter:
 
     def _message(self, position: int) -> Message:
         entry, quiet = self._script[position], position < self._shown
+        quiet |= position in self._earlier
         if isinstance(entry, dict):
             return {**entry, "quiet": quiet}
-        quiet |= entry in self._earlier
         return {"type": "Result", "test": entry, "result": self._result_of(entry), "quiet": quiet}
 
     def _start(self) -> LitProcess:

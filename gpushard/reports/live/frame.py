@@ -73,6 +73,8 @@ def _progress_line(log: RunLog, progress: Progress, now: float, window: Window) 
         parts.append(Text(f"{progress.failed:,} failed", "bold red"))
     if log.incidents:
         parts.append(Text(counted(len(log.incidents), "incident"), "yellow"))
+    if log.on_trial:
+        parts.append(Text(f"{len(log.on_trial):,} on trial", "yellow"))
     if (left := progress.seconds_left(now)) is not None:
         parts.append(Text(f"about {_stopwatch(left + 0.99)} left"))
     parts.append(Text(f"{_stopwatch(now)} elapsed", "dim"))
@@ -95,8 +97,8 @@ def _gpus(start: Start) -> list[_Gpu]:
         health = change.health if change else Health.STARTING
         gpus[capacity.gpu] = _Gpu(capacity.gpu, health, capacity.slots)
     for attempt in start.running.values():
-        if (gpu := gpus.get(attempt.gpu)) and not attempt.control:
-            gpu.busy += attempt.slot_since is not None
+        if (gpu := gpus.get(attempt.gpu)) and not attempt.is_check:
+            gpu.busy = min(gpu.slots, gpu.busy + (attempt.slot_since is not None))
             gpu.oldest = gpu.oldest or attempt
     return list(gpus.values())
 

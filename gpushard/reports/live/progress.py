@@ -19,6 +19,7 @@ class Progress:
         self.total = len(plan.selected)
         self.finished = 0
         self.failed = 0
+        self._overturned = 0
         self._expected_left = sum(expected.get(test, 0.0) for test in plan.selected)
         self._unknown_left = sum(test not in expected for test in plan.selected)
         self._worked = self._waited = 0.0
@@ -38,6 +39,9 @@ class Progress:
             else:
                 self._unknown_left -= 1
         self.finished = len(finals)
+        if self._overturned != len(self._log.overturned):  # A result counted above has changed.
+            self._overturned = len(self._log.overturned)
+            self.failed = sum(final.failed for final in finals.values())
 
     def seconds_left(self, now: float) -> float | None:
         """None while there is nothing to go by, or no GPU in service."""

@@ -19,6 +19,7 @@ from gpushard.reports.wording import (
 from gpushard.store.run_log import Incident, Outage, RunLog
 
 _NO_GPU = "no GPU of this run"
+_QUARANTINED = "is quarantined, and takes no more tests"
 _SUSPECTS_NAMED = 8
 _TOLD_ONE_BY_ONE = 4
 _BLAME = {
@@ -27,9 +28,14 @@ _BLAME = {
     Blame.UNKNOWN: "no test and no GPU is shown to be the cause",
 }
 _RERUN = {
-    VoidReason.OUT_OF_MEMORY: "ran out of GPU memory; it runs again with less beside it",
+    VoidReason.OUT_OF_MEMORY: (
+        "ran out of GPU memory; it runs again with less beside it, or on another GPU"
+    ),
     VoidReason.NO_DEVICE: "could not open its GPU; it runs once more",
     VoidReason.WORKER_LOST: "lost its worker; it runs again",
+    VoidReason.UNCHECKED_TIMEOUT: (
+        "timed out beside other tests, on a GPU that no check could judge; it runs again alone"
+    ),
 }
 
 
@@ -37,6 +43,10 @@ def live_lines(log: RunLog, record: Record) -> list[str]:
     """What to say about a record that `log` has just applied."""
     if isinstance(record, decisions.Voided):
         return _rerun_lines(log, record)
+    if isinstance(record, decisions.HealthChanged) and record.health is Health.QUARANTINED:
+        outage = log.starts[-1].outages[record.gpu][-1]
+        if outage.incident is None:
+            return [printable_line(f"{pool_name(outage.start, record.gpu)} {_QUARANTINED}")]
     incident, text = _news(log, record)
     return [printable_line(f"incident {incident.id}: {text}")] if incident and text else []
 
@@ -92,7 +102,7 @@ def _card(incident: Incident) -> str:
 
 def _opening(incident: Incident) -> str:
     start = incident.start
-    running = sum(not attempt.control for attempt in incident.running)
+    running = sum(not attempt.is_check for attempt in incident.running)
     context = f"{counted(running, 'test')} running" if running else "between tests"
     where = "" if incident.kind is decisions.IncidentKind.NODE_LOST else f" on {_card(incident)}"
     return (
@@ -118,7 +128,7 @@ def _health_news(outage: Outage, health: Health) -> str | None:
     name = pool_name(outage.start, outage.gpu)
     alike = sum(other.health is health for other in incident.outages)
     if health is Health.QUARANTINED and alike <= _TOLD_ONE_BY_ONE:
-        return f"{name} is quarantined, and takes no more tests"
+        return f"{name} {_QUARANTINED}"
     if health is Health.QUARANTINED and alike == _TOLD_ONE_BY_ONE + 1:
         return "more GPUs are quarantined; summary.json will list them"
     if health is Health.RETIRED and alike == 1:
@@ -134,7 +144,7 @@ def _return_news(incident: Incident, outage: Outage, name: str) -> str | None:
     at_fault = GpuKey(incident.node, incident.gpu) if incident.gpu is not None else None
     others = {other.gpu: other for other in incident.outages if other.gpu != at_fault}
     if outage.gpu == at_fault or (at_fault is None and len(others) == 1):
-        reruns = sum(not attempt.control for attempt in incident.voided)
+        reruns = sum(not attempt.is_check for attempt in incident.voided)
         return f"{name} is back in service after {after}" + (
             f"; {counted(reruns, 'spoiled attempt')} to run again" if reruns else ""
         )

@@ -36,7 +36,7 @@ class Narrator:
             case events.NodeReady():
                 for note in record.notes:
                     self._once(note)
-            case events.NodeWarned():
+            case events.NodeWarned() | decisions.Warned():
                 self._once(f"warning: {record.text}")
             case events.PoolLoaded() if self._has_shown_a_pool:
                 pass  # Every pool's configs say the same.

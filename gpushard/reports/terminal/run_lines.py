@@ -85,6 +85,7 @@ def heartbeat(log: RunLog, now: float) -> str:
     if oldest := next(iter(start.running.values()), None):
         where = pool_name(start.nodes, oldest.gpu)
         line += f"; longest: {log.name(oldest.test)}, {now - oldest.began:.0f} s on {where}"
+    line += f"; {len(log.on_trial)} suspect(s) on trial" * bool(log.on_trial)
     out = sum(change.health is Health.RECOVERING for change in start.health.values())
     return line + f"; waiting for {out} GPU(s) to recover" * bool(out)
 
@@ -111,9 +112,10 @@ def uncalled_tools(log: RunLog) -> list[str]:
         return []
     names = {tool.rstrip("/").rpartition("/")[2]: tool for tool in tools}
     called: set[str] = set()
-    for final in log.finals.values():
-        own = names.keys() & {word.strip("'\"") for word in final.attempt.programs.split()}
-        if final.attempt.called_a_tool and not own:
+    # Not only final attempts: one that hung or lost its worker may have told nothing.
+    for attempt in (attempt for start in log.starts for attempt in start.attempts.values()):
+        own = names.keys() & {word.strip("'\"") for word in attempt.programs.split()}
+        if attempt.called_a_tool and not own:
             return []  # `programs` is a rough reading, and it has missed one.
         called |= own
     return [

@@ -23,7 +23,7 @@ class TimeSpent(NamedTuple):
     slot_use: dict[GpuKey, float]
     """From 0 to 1."""
     lost_seconds: float
-    """Slot time that incidents took, over the number of slots."""
+    """Slot time that incidents and their trials took, over the number of slots."""
     advice: str | None
 
     @property
@@ -97,12 +97,13 @@ def _slot_use(work: Workload, seconds: float) -> dict[GpuKey, float]:
 
 def _lost_seconds(log: RunLog, work: Workload) -> float:
     slots = {capacity.gpu: capacity.slots for capacity in work.plan.capacities}
-    lost = 0.0
+    repeats = (a for a in work.start.attempts.values() if a.serves_a_trial and not a.incident)
+    lost = sum(map(work.slot_seconds, repeats), 0.0)
     for incident in (i for i in log.incidents if i.start is work.start):
         for attempt in incident.voided:
-            # What follows the fault is in the outage. A control holds no slot.
+            # What follows the fault is in the outage. A check holds no slot.
             before_fault = max(0.0, incident.opened - attempt.began)
-            lost += 0.0 if attempt.control else min(work.slot_seconds(attempt), before_fault)
+            lost += 0.0 if attempt.is_check else min(work.slot_seconds(attempt), before_fault)
         for outage in incident.outages:
             before_plan = max(0.0, work.start.planned_at - outage.began)
             lost += max(0.0, outage.seconds - before_plan) * slots.get(outage.gpu, 0)
