@@ -1,3 +1,3 @@
 """Runs an LLVM lit suite across every GPU of a machine, and survives GPU hangs."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

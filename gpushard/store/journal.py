@@ -1,11 +1,13 @@
 """The journal file: a header, then one `[seconds, record]` line for all that happens.
 
 Whatever a release has written must open in every later one. So a record's fields are only ever
-added, with defaults; any other change needs a new `VERSION` and a migration here.
+added, with defaults; any other change needs a new `VERSION` and a migration here. Version 2
+only adds kinds of record to version 1, so one decoder reads both.
 """
 
 import fcntl
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
@@ -16,8 +18,9 @@ from gpushard.model.errors import InputError
 from gpushard.model.records import Record
 
 FILE_NAME = "journal.jsonl"
-VERSION = 1
+VERSION = 2
 _FORMAT = "gpushard-journal"
+_HEADER_BYTES = 1024
 
 _encoder = msgspec.json.Encoder()
 _decoder = msgspec.json.Decoder(tuple[float, Record])
@@ -32,7 +35,8 @@ class Journal:
     """Appends to a journal, of which it is the only writer."""
 
     def __init__(self, path: Path) -> None:
-        self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        self._path = path
+        self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666)
         self._pending = bytearray()
         try:
             fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -44,13 +48,30 @@ class Journal:
         except OSError:
             pass  # Some network filesystems have no locks.
         self._written = os.fstat(self._descriptor).st_size
+        self._found = self._written, b""
+        """Where this writer began, and the torn tail that it dropped there."""
 
     def continue_from(self, offset: int) -> None:
         """Drops what follows the last whole record. At 0, that starts a new journal."""
+        self._found = offset, os.pread(self._descriptor, max(0, self._written - offset), offset)
         os.ftruncate(self._descriptor, offset)
         self._written = offset
         if offset == 0:
             self._pending += _encoder.encode(_Header(_FORMAT, VERSION)) + b"\n"
+
+    def restore(self) -> None:
+        """Leaves the file as `continue_from` found it."""
+        self._written, tail = self._found
+        os.ftruncate(self._descriptor, self._written)
+        self._pending = bytearray(tail)
+        self.flush()
+
+    def raise_version(self) -> None:
+        """Changes one byte in place, which no crash can tear and which moves no record."""
+        with self._path.open("r+b") as file:  # Our own descriptor can only append.
+            if old := re.search(rb'"version"\s*:\s*(\d)\b', file.readline(_HEADER_BYTES)):
+                file.seek(old.start(1))
+                file.write(b"%d" % VERSION)
 
     def append(self, seconds: float, record: Record) -> int:
         """Returns the record's offset. It reaches the file at the next `flush`."""
@@ -114,7 +135,7 @@ class JournalReader:
         self._file.close()
 
     def _read_header(self) -> bool:
-        line = self._file.readline(1024)
+        line = self._file.readline(_HEADER_BYTES)
         self.whole_bytes = 0
         if not line.strip(b"\0"):
             return False

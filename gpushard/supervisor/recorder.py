@@ -31,8 +31,7 @@ class Recorder:
                 f"cannot write {path}: {error.strerror}; copy the run to a writable place"
             ) from None
         self.log = RunLog.load(self.run_dir)
-        self._earlier_bytes = self.log.reader.whole_bytes
-        self._journal.continue_from(self._earlier_bytes)
+        self._journal.continue_from(self.log.reader.whole_bytes)
         self.log.reader.close()
         self.log.reader = JournalReader(path)  # The old one may have buffered a torn tail.
         self.failure: str | None = None
@@ -59,11 +58,13 @@ class Recorder:
             self._new_directory.link_as_latest()
         else:
             with suppress(OSError):  # Writing the reports will say what is wrong.
-                (self.run_dir / SUMMARY_NAME).unlink()
+                (self.run_dir / SUMMARY_NAME).unlink(missing_ok=True)
+                self._journal.raise_version()
 
     def discard(self) -> None:
         """Leaves things as they were before this start, which ran no test."""
         if self._new_directory is not None:
             self._new_directory.discard()
         else:
-            self._journal.continue_from(self._earlier_bytes)
+            with suppress(OSError):  # A full disk loses only a tail that no reader takes.
+                self._journal.restore()

@@ -1,16 +1,16 @@
-"""`python -m tests.store.formats.generate DIRECTORY` stores a run and a state directory there.
+"""`python -m tests.store.formats.generate` stores a run and a state directory in `version-N`.
 
 Do this once for each new format version. What is stored for an earlier one never changes.
 """
 
 import shutil
-import sys
 import tempfile
 from pathlib import Path
 
 from gpushard.node.machine import cpu_model, host_name
 from gpushard.simulator.node import SimulatedNode
 from gpushard.simulator.scenario import ResetStyle
+from gpushard.store.journal import VERSION
 from tests.support.runner import BIN, Runner
 from tests.support.suites import Suite
 
@@ -40,6 +40,7 @@ def eventful_run(runner, node, suite):
 
 
 def main(out):
+    assert not out.exists(), f"{out} is stored already"
     with tempfile.TemporaryDirectory() as directory:
         scratch = Path(directory)
         runner = Runner(scratch)
@@ -67,4 +68,4 @@ def main(out):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(__file__).with_name(f"version-{VERSION}"))

@@ -1,4 +1,4 @@
-"""What format version 1 stored opens whole. If this fails, mend the reader and not the files."""
+"""What each format version stored opens whole. If this fails, mend the reader, not the files."""
 
 import json
 import shutil
@@ -9,9 +9,9 @@ import pytest
 
 from gpushard.store.cards import load_cards
 from gpushard.store.durations import load_durations
-from gpushard.store.journal import JournalReader
+from gpushard.store.journal import VERSION, JournalReader
 
-STORED = Path(__file__).with_name("version-1")
+VERSIONS = sorted(Path(__file__).parent.glob("version-*"))
 
 
 def read_json(path):
@@ -31,10 +31,21 @@ def without_additions(now, stored):
     return now
 
 
+@pytest.fixture(params=VERSIONS, ids=lambda path: path.name)
+def release(request):
+    return request.param
+
+
 @pytest.fixture
-def run_dir(tmp_path):
+def run_dir(release, tmp_path):
     (tmp_path / "run").mkdir()
-    return Path(shutil.copy(STORED / "run/journal.jsonl", tmp_path / "run")).parent
+    return Path(shutil.copy(release / "run/journal.jsonl", tmp_path / "run")).parent
+
+
+@pytest.mark.xfail(strict=False, reason="version 2 is yet to be generated")
+def test_each_version_is_stored():
+    headers = [(path / "run/journal.jsonl").read_text().partition("\n")[0] for path in VERSIONS]
+    assert [json.loads(header)["version"] for header in headers] == [*range(1, VERSION + 1)]
 
 
 def test_every_field_of_every_record_is_read(run_dir):
@@ -47,34 +58,52 @@ def test_every_field_of_every_record_is_read(run_dir):
     assert without_additions(read, stored) == stored
 
 
-def test_the_reports_are_rebuilt_as_they_were(run_dir, gpushard):
+def test_the_reports_are_rebuilt_as_they_were(release, run_dir, gpushard):
     run = gpushard("report", run_dir)
     assert run.status == 0, run
-    summary, stored = read_json(run_dir / "summary.json"), read_json(STORED / "run/summary.json")
+    summary, stored = read_json(run_dir / "summary.json"), read_json(release / "run/summary.json")
     del stored["time"]["advice"]  # Wording is no promise.
     assert without_additions(summary, stored) == stored
     assert summary["quarantined_tests"] == ["suite :: hangs.test"]
-    stored = read_json(STORED / "run/results.json")
+    stored = read_json(release / "run/results.json")
     assert without_additions(read_json(run_dir / "results.json"), stored) == stored
 
 
-def test_it_can_be_merged(run_dir, gpushard):
+def test_it_can_be_merged(release, run_dir, gpushard):
     run = gpushard("merge", run_dir, "--run-dir", "whole")
     assert run.status == 1, run
-    assert run.summary["counts"] == read_json(STORED / "run/summary.json")["counts"]
+    assert run.summary["counts"] == read_json(release / "run/summary.json")["counts"]
 
 
-def test_the_state_directory_is_read(tmp_path, monkeypatch):
-    state = shutil.copytree(STORED / "state", tmp_path / "state")
+def test_the_state_directory_is_read(release, tmp_path, monkeypatch):
+    state = shutil.copytree(release / "state", tmp_path / "state")
     monkeypatch.setenv("GPUSHARD_STATE_DIR", str(state))
     cards = load_cards(pytest.fail)
     history = load_durations(["suite"], "gfx1100", pytest.fail)["suite"]
 
-    (durations_file,) = STORED.glob("state/durations-1/*.json")
-    for read, path in ((cards, STORED / "state/cards.json"), (history, durations_file)):
+    (durations_file,) = release.glob("state/durations-1/*.json")
+    for read, path in ((cards, release / "state/cards.json"), (history, durations_file)):
         stored = read_json(path)["data"]
         assert without_additions(as_json(read), stored) == stored
     assert list(cards.kept_out.values()) == ["its fan rattles"]
     assert any(card.incidents for card in cards.cards)
     assert history.seconds["slow.test"] >= 3
     assert "fails.test" in history.failed
+
+
+def test_only_a_resume_that_counts_raises_the_version(make_suite, gpushard):
+    suite = make_suite()
+    suite.add("a", "false")
+    run_dir = gpushard.run(suite).run_dir
+    journal = run_dir / "journal.jsonl"
+    whole = journal.read_bytes()
+    old = whole.replace(b'"version":%d}' % VERSION, b'"version":1}', 1) + b'[9.0,{"type":"Ti'
+    assert not old.startswith(whole)
+    journal.write_bytes(old)
+
+    assert gpushard.run(suite, "--resume", run_dir, "--lit-args=-Dother=1").status == 2
+    assert journal.read_bytes() == old
+
+    suite.add("a", "true")
+    assert gpushard.run(suite, "--resume", run_dir).status == 0
+    assert journal.read_bytes().startswith(whole)
