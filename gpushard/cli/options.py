@@ -157,6 +157,14 @@ OPTIONS = {
     "fail_on_incident": click.option(
         "--fail-on-incident", is_flag=True, help="Exit 1 after any incident, even if all passed."
     ),
+    "max_incidents": click.option(
+        "--max-incidents",
+        type=click.IntRange(min=0),
+        default=Policy().max_incidents,
+        metavar="N",
+        help="Exit 75 past N incidents that no guilty test, quarantined GPU or other job "
+        "explains; exit 1 if the resumed run passes N again.  [default: 5]",
+    ),
     "history": click.option(
         "--history",
         metavar="FILE",

@@ -149,3 +149,13 @@ def test_lit_runs_under_the_python_that_it_names(head, expected, tmp_path, monke
     (tmp_path / "lit").write_text(head.format(python=python))
     interpreter, _ = find_lit(str(tmp_path / "lit"), None)
     assert list(interpreter) == [word.format(python=python) for word in expected]
+
+
+def test_max_incidents_reaches_the_policy(make_suite, gpushard):
+    suite = make_suite()
+    suite.add("a", "true")
+    env = {"GPUSHARD_OPTS": "--max-incidents 0 --run-dir out"}
+    assert gpushard(suite, program=BIN / "gpushard-lit", env=env).status == 0
+    assert '"max_incidents":0' in (suite.path.parent / "out/journal.jsonl").read_text()
+    refused = gpushard.run(suite, "--max-incidents=-1")
+    assert refused.status == 2 and "--max-incidents" in refused.stderr, refused
