@@ -15,7 +15,7 @@ from benchmarks.framework import require
 from benchmarks.memory import MemoryWatch
 from gpushard.simulator.kfd import FakeGpu
 from gpushard.simulator.node import SimulatedNode
-from gpushard.simulator.record import Record
+from gpushard.simulator.record import NodeRecord
 from gpushard.simulator.scenario import ResetStyle
 from tests.support.runner import BIN, Finished, Runner
 from tests.support.suites import Suite
@@ -34,7 +34,7 @@ class Run:
     seconds: float
     """From the start of the first process to the exit of the last."""
     commands: list[Finished]
-    record: Record
+    record: NodeRecord
     memory: MemoryWatch
 
     @property

@@ -13,8 +13,8 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from gpushard.simulator.kfd import GpuNode, set_kfd_opens, set_render_node
-from gpushard.simulator.record import Outcome, Record, Reset, Use
+from gpushard.simulator.kfd import PlacedGpu, set_kfd_opens, set_render_node, write_reset_counters
+from gpushard.simulator.record import NodeRecord, Reset, Use, UseOutcome
 from gpushard.simulator.replies import Reply, aborts, reply_for
 from gpushard.simulator.scenario import (
     Breakage,
@@ -30,15 +30,15 @@ from gpushard.simulator.visibility import visible_positions
 _FILE_POLL_S = 0.01
 _STOPS_EVERY_KERNEL = (Defect.HANGS, Defect.VANISHES, Defect.NO_DEVICE)
 _ENDINGS = {
-    None: Outcome.OK,
-    Defect.OUT_OF_MEMORY: Outcome.OK,  # It found room when it began.
-    Bug.FAIL: Outcome.WRONG_RESULT,
-    Bug.MEMORY_FAULT: Outcome.MEMORY_FAULT,
-    Bug.TRAP: Outcome.TRAP,
-    Bug.OUT_OF_MEMORY: Outcome.OUT_OF_MEMORY,
-    Defect.WRONG_RESULTS: Outcome.WRONG_RESULT,
-    Defect.VANISHES: Outcome.NO_DEVICE,
-    Defect.NO_DEVICE: Outcome.NO_DEVICE,
+    None: UseOutcome.OK,
+    Defect.OUT_OF_MEMORY: UseOutcome.OK,  # It found room when it began.
+    Bug.FAIL: UseOutcome.WRONG_RESULT,
+    Bug.MEMORY_FAULT: UseOutcome.MEMORY_FAULT,
+    Bug.TRAP: UseOutcome.TRAP,
+    Bug.OUT_OF_MEMORY: UseOutcome.OUT_OF_MEMORY,
+    Defect.WRONG_RESULTS: UseOutcome.WRONG_RESULT,
+    Defect.VANISHES: UseOutcome.NO_DEVICE,
+    Defect.NO_DEVICE: UseOutcome.NO_DEVICE,
 }
 
 
@@ -51,6 +51,8 @@ class Process:
     arguments: list[str]
     variables: dict[str, str]
     cwd: str
+    has_kfd: bool
+    """`dev/kfd` opened for it."""
     send: Callable[[Reply], None]
     kernel: Kernel = field(default_factory=Kernel)
     accessible: list[int] = field(default_factory=list)
@@ -58,13 +60,23 @@ class Process:
     entry: int = 0
     """Its position in the record."""
     held_until: float = 0.0
+    had_company: bool = False
+
+    @property
+    def bug(self) -> Bug | None:
+        return self.kernel.bug if self.had_company or not self.kernel.in_company else None
 
 
 @dataclass
 class GpuState:
-    topology: GpuNode
+    topology: PlacedGpu
     breakage: Breakage | None = None
     hangs_at_uses: set[int] = field(default_factory=set)
+    hangs_every: int = 0
+    free_memory: float = math.inf
+    """In MiB, with no test on it."""
+    resets: int = 0
+    in_reset: bool = False
     uses: int = 0
     peak_users: int = 0
     wedged_by: Process | None = None
@@ -84,9 +96,9 @@ class GpuState:
         return math.inf
 
 
-class Driver:
+class SimulatedDriver:
     def __init__(
-        self, root: Path, gpus: Sequence[GpuNode], cpu_nodes: int, style: ResetStyle, seed: int
+        self, root: Path, gpus: Sequence[PlacedGpu], cpu_nodes: int, style: ResetStyle, seed: int
     ) -> None:
         self.gpus = [GpuState(gpu) for gpu in gpus if gpu.present]
         self.style = style
@@ -95,21 +107,22 @@ class Driver:
         self._root = root
         self._cpu_nodes = cpu_nodes
         self._seed = seed
-        self._record = Record([], [], [])
+        self._record = NodeRecord([], [], [])
         self._programs: list[Process] = []
         self._loading: list[Process] = []
         self._loaded: list[Process] = []
         self._tries: Counter[str] = Counter()
         self._peak_users = 0
         self._closed_until: float | None = None
+        self._show_counters()
 
-    def record(self) -> Record:
-        return Record([*self._record.uses], [*self._record.probes], [*self._record.resets])
+    def record(self) -> NodeRecord:
+        return NodeRecord([*self._record.uses], [*self._record.probes], [*self._record.resets])
 
     def attach(self, process: Process) -> None:
         self._show_vanished()
         process.accessible = [index for index, gpu in enumerate(self.gpus) if not gpu.vanished]
-        if self._closed_until is None or process.kind == "fork":
+        if (process.has_kfd and self._closed_until is None) or process.kind == "fork":
             uuids = [self.gpus[index].topology.uuid for index in process.accessible]
             positions = visible_positions(uuids, process.variables)
             process.visible = [process.accessible[position] for position in positions]
@@ -124,8 +137,8 @@ class Driver:
     def detach(self, process: Process) -> None:
         """The process is gone. If it had not been told to end, it was killed."""
         if process in self._programs:
-            self._end(process, Outcome.KILLED)
-            if process.kernel.bug and process.kernel.reset_when_killed:
+            self._end(process, UseOutcome.KILLED)
+            if process.bug and process.kernel.reset_when_killed:
                 self.reset(process.visible[0], process.kernel.label)
         self._forget_runtime(process)
 
@@ -148,17 +161,24 @@ class Driver:
         self._closed_until = time.monotonic() + self.style.window_s
         if gpu is None:
             return
+        for state in self.gpus:
+            if self.style.counted and state.topology.is_reset_with(self.gpus[gpu].topology):
+                state.resets, state.in_reset = state.resets + 1, True
+        self._show_counters()
         for process in [*self._programs]:
             if self._reaches(gpu, process, process.visible[:1]):
-                self._finish(process, Outcome.RESET, gpu)
+                self._finish(process, UseOutcome.RESET, gpu)
         for process in [*self._loading, *self._loaded]:
             if self._reaches(gpu, process, process.visible) and aborts(
                 self.style, process.variables
             ):
                 self._forget_runtime(process)
-                self._reply(process, Outcome.RESET, gpu)
+                self._reply(process, UseOutcome.RESET, gpu)
 
     def end_reset(self) -> None:
+        for gpu in self.gpus:
+            gpu.in_reset = False
+        self._show_counters()
         set_kfd_opens(self._root, True)
         self._closed_until = None
         now, resets = time.monotonic(), self._record.resets
@@ -174,9 +194,11 @@ class Driver:
         process.held_until = time.monotonic() + kernel.hold
         use = self._begin_use(process)
         if use.gpu is None:
-            self._finish(process, Outcome.NO_DEVICE)
-        elif not kernel.probe:
-            self._count_use(process, use, self.gpus[use.gpu])
+            self._finish(process, UseOutcome.NO_DEVICE)
+        else:
+            if not kernel.probe:
+                self._count_use(process, use, self.gpus[use.gpu])
+            self._take_room(process, use, self.gpus[use.gpu])
         if not kernel.probe and len(self._record.uses) in self.resets_at_uses:
             self.reset(self.resets_at_uses[len(self._record.uses)])
 
@@ -215,13 +237,26 @@ class Driver:
         self._tries[kernel.label] += 1
         if kernel.bug and not self._bug_shows(kernel, self._tries[kernel.label]):
             kernel.bug = None
-        if gpu.uses in gpu.hangs_at_uses:
-            kernel.bug = Bug.HANG
-        if use.users > gpu.room:
-            self._finish(process, Outcome.OUT_OF_MEMORY)
+        if gpu.uses in gpu.hangs_at_uses or (gpu.hangs_every and gpu.uses % gpu.hangs_every == 0):
+            kernel.bug, kernel.in_company = Bug.HANG, False
+
+    def _take_room(self, process: Process, use: Use, gpu: GpuState) -> None:
+        """The process joins those on its GPU, or runs out of memory."""
+        present = [other for other in self._programs if other.visible[0] == use.gpu]
+        if (
+            any(other.kernel.fills for other in present if other is not process)
+            or sum(other.kernel.memory for other in present) > gpu.free_memory
+            or (use.users > gpu.room and not process.kernel.probe)
+        ):
+            self._finish(process, UseOutcome.OUT_OF_MEMORY)
+        elif use.users > 1:
+            for other in present:
+                other.had_company = True
 
     def _bug_shows(self, kernel: Kernel, this_try: int) -> bool:
         if kernel.tries is not None and this_try > kernel.tries:
+            return False
+        if (this_try - 1) % kernel.every:
             return False
         return random.Random(f"{self._seed} {kernel.label} {this_try}").random() < kernel.chance
 
@@ -240,7 +275,7 @@ class Driver:
     def _run_kernel(self, process: Process) -> None:
         kernel, gpu = process.kernel, self.gpus[process.visible[0]]
         defect = gpu.defect(probe=kernel.probe)
-        trouble = defect if defect in _STOPS_EVERY_KERNEL else kernel.bug or defect
+        trouble = defect if defect in _STOPS_EVERY_KERNEL else process.bug or defect
         if trouble in (Bug.HANG, Defect.HANGS):
             self.reset(process.visible[0], kernel.label)
         elif trouble is Bug.WEDGE:
@@ -269,11 +304,11 @@ class Driver:
         on_card = any(self.gpus[index].topology.card == card for index in busy_on)
         return gpu in process.accessible and (self.style.whole_node or on_card)
 
-    def _finish(self, process: Process, outcome: Outcome, at_fault: int | None = None) -> None:
+    def _finish(self, process: Process, outcome: UseOutcome, at_fault: int | None = None) -> None:
         self._end(process, outcome)
         self._reply(process, outcome, at_fault)
 
-    def _end(self, process: Process, outcome: Outcome) -> None:
+    def _end(self, process: Process, outcome: UseOutcome) -> None:
         self._programs.remove(process)
         entries = self._entries(process)
         use = entries[process.entry]
@@ -281,7 +316,7 @@ class Driver:
         if use.gpu is not None and self.gpus[use.gpu].wedged_by is process:
             self.gpus[use.gpu].wedged_by = None
 
-    def _reply(self, process: Process, outcome: Outcome, at_fault: int | None) -> None:
+    def _reply(self, process: Process, outcome: UseOutcome, at_fault: int | None) -> None:
         named = process.visible[:1] if at_fault is None else [at_fault]
         # The runtime numbers the nodes that it can open, CPUs first, whatever the masks say.
         node = self._cpu_nodes + (process.accessible.index(named[0]) if named else 0)
@@ -289,6 +324,9 @@ class Driver:
 
     def _entries(self, process: Process) -> list[Use]:
         return self._record.probes if process.kernel.probe else self._record.uses
+
+    def _show_counters(self) -> None:
+        write_reset_counters(self._root, {g.topology: (g.resets, g.in_reset) for g in self.gpus})
 
     def _show_vanished(self) -> None:
         for gpu in self.gpus:

@@ -33,7 +33,7 @@ class FakeGpu:
 
 
 @dataclass(frozen=True)
-class GpuNode:
+class PlacedGpu:
     """A GPU as it was written: a whole card, or one partition of it."""
 
     node: int
@@ -45,14 +45,18 @@ class GpuNode:
     render_minor: int
     pci_domain: int
     location_id: int
+    hive_id: int
     present: bool
 
     @property
     def uuid(self) -> str:
         return f"GPU-{self.unique_id:016x}" if self.unique_id else "GPU-XX"
 
+    def is_reset_with(self, other: "PlacedGpu") -> bool:
+        return self.card == other.card or 0 != self.hive_id == other.hive_id
 
-def write_topology(root: Path, gpus: Sequence[FakeGpu], cpu_nodes: int = 2) -> list[GpuNode]:
+
+def write_topology(root: Path, gpus: Sequence[FakeGpu], cpu_nodes: int = 2) -> list[PlacedGpu]:
     """Fills `root/sys` and `root/dev`, and returns the GPU nodes in the runtime's order."""
     for node in range(cpu_nodes):
         _write_node(root, node, _cpu_properties(node), gpu_id=0, name="", memory_bytes=256 << 30)
@@ -74,7 +78,7 @@ def write_topology(root: Path, gpus: Sequence[FakeGpu], cpu_nodes: int = 2) -> l
     return placed
 
 
-def set_render_node(root: Path, gpu: GpuNode, *, present: bool) -> None:
+def set_render_node(root: Path, gpu: PlacedGpu, *, present: bool) -> None:
     path = root / f"dev/dri/renderD{gpu.render_minor}"
     if present:
         path.touch()
@@ -95,8 +99,16 @@ def set_kfd_opens(root: Path, opens: bool) -> None:
     replacement.replace(root / "dev/kfd")
 
 
-def _place(cards: Sequence[FakeGpu], first_node: int) -> list[GpuNode]:
-    placed: list[GpuNode] = []
+def write_reset_counters(root: Path, counters: Mapping[PlacedGpu, tuple[int, bool]]) -> None:
+    """For `amdgpu_context.py`: each GPU's number of resets, and whether one is under way."""
+    rows = [f"renderD{gpu.render_minor} {n} {busy:d}\n" for gpu, (n, busy) in counters.items()]
+    replacement = root / "reset-counters.new"
+    replacement.write_text("".join(rows))
+    replacement.replace(root / "reset-counters")
+
+
+def _place(cards: Sequence[FakeGpu], first_node: int) -> list[PlacedGpu]:
+    placed: list[PlacedGpu] = []
     minor = _FIRST_RENDER_MINOR
     for position, card in enumerate(cards):
         minor = minor if card.render_minor is None else card.render_minor
@@ -105,7 +117,7 @@ def _place(cards: Sequence[FakeGpu], first_node: int) -> list[GpuNode]:
         bus = 0xE3 - 3 * position if card.pci_bus is None else card.pci_bus
         for partition in range(card.partitions):
             placed.append(
-                GpuNode(
+                PlacedGpu(
                     node=first_node + len(placed),
                     card=position,
                     arch=card.arch or ("gfx1036" if card.integrated else "gfx1100"),
@@ -113,6 +125,7 @@ def _place(cards: Sequence[FakeGpu], first_node: int) -> list[GpuNode]:
                     render_minor=minor,
                     pci_domain=card.pci_domain,
                     location_id=bus << 8 | partition,
+                    hive_id=card.hive_id,
                     present=card.present,
                 )
             )
@@ -141,7 +154,7 @@ def _cpu_properties(node: int) -> dict[str, int]:
     }
 
 
-def _gpu_properties(gpu: GpuNode, card: FakeGpu) -> dict[str, int]:
+def _gpu_properties(gpu: PlacedGpu, card: FakeGpu) -> dict[str, int]:
     version = _target_version(gpu.arch)
     instinct = version < 100_000 and not card.integrated
     return {

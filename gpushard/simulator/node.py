@@ -15,9 +15,9 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from gpushard.simulator.driver import Driver
+from gpushard.simulator.driver import SimulatedDriver
 from gpushard.simulator.kfd import FakeGpu, write_topology
-from gpushard.simulator.record import Record
+from gpushard.simulator.record import NodeRecord
 from gpushard.simulator.scenario import Breakage, Defect, ResetStyle, parse_kernel
 from gpushard.simulator.server import Server
 
@@ -44,10 +44,11 @@ class SimulatedNode:
         self.program = self.install(self.root / "bin/mlir-runner")
         self.probe_command = shlex.join([str(self.program), "--probe"])
         self.runtime_dir = self.root / "lib"
-        """Holds the module `simulated_hip`, for lit configs."""
+        """Holds the module `simulated_hip`, for lit configs, and the reset counter's binding."""
         self.runtime_dir.mkdir(exist_ok=True)
-        shutil.copy(_INSTALLED / "simulated_hip.py", self.runtime_dir)
-        self._driver = Driver(self.root, topology, cpu_nodes, resets or ResetStyle(), seed)
+        for module in ("simulated_hip.py", "amdgpu_context.py"):
+            shutil.copy(_INSTALLED / module, self.runtime_dir)
+        self._driver = SimulatedDriver(self.root, topology, cpu_nodes, resets or ResetStyle(), seed)
         self._server = Server(self.root, self._driver)
 
     def __enter__(self) -> "SimulatedNode":
@@ -67,12 +68,14 @@ class SimulatedNode:
         path.chmod(0o755)
         return path
 
-    def record(self) -> Record:
+    def record(self) -> NodeRecord:
         """What has happened so far. It can be read after the node has closed."""
         with self._server.changed:
             return self._driver.record()
 
-    def wait_for(self, condition: Callable[[Record], object], timeout_s: float = 30) -> Record:
+    def wait_for(
+        self, condition: Callable[[NodeRecord], object], timeout_s: float = 30
+    ) -> NodeRecord:
         """Blocks until the condition holds, such as `lambda record: len(record.running) == 4`."""
         with self._server.changed:
             if not self._server.changed.wait_for(lambda: condition(self.record()), timeout_s):
@@ -104,6 +107,16 @@ class SimulatedNode:
         """The GPU hangs under whichever test is its Nth use, and is well afterwards."""
         with self._server.changing() as driver:
             driver.gpus[gpu].hangs_at_uses.add(at_use)
+
+    def hang_every(self, gpu: int, n: int) -> None:
+        """The GPU hangs under every nth use since the node started, and passes probes."""
+        with self._server.changing() as driver:
+            driver.gpus[gpu].hangs_every = n
+
+    def set_free_memory(self, gpu: int, mebibytes: float) -> None:
+        """What its users share. Each takes its `--memory`, and a probe takes 1."""
+        with self._server.changing() as driver:
+            driver.gpus[gpu].free_memory = mebibytes
 
     def reset(self, gpu: int | None, *, at_use: int | None = None) -> None:
         """Somebody else resets a GPU: now, or as the whole node's Nth use begins.

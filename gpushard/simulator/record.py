@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 
-class Outcome(str, Enum):
+class UseOutcome(str, Enum):
     """How a use ended. Each equals its text, so `use.outcome == "ok"` works."""
 
     OK = "ok"
@@ -34,7 +34,7 @@ class Use:
     node_users: int
     start: float
     end: float | None = None
-    outcome: Outcome | None = None
+    outcome: UseOutcome | None = None
 
     @property
     def gpu(self) -> int | None:
@@ -54,7 +54,7 @@ class Reset:
 
 
 @dataclass(frozen=True)
-class Record:
+class NodeRecord:
     """Everything up to one moment, each list in the order of starting."""
 
     uses: list[Use]

@@ -4,7 +4,7 @@ import signal
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from gpushard.simulator.record import Outcome
+from gpushard.simulator.record import UseOutcome
 from gpushard.simulator.scenario import Kernel, ResetStyle
 
 _RIGHT_RESULT = "[1 1 1]\n"
@@ -13,24 +13,23 @@ _AGENT = "GPU node-{node} (Agent handle: 0x5ab48bbcc960)"
 _SYNCHRONIZE = "'hipStreamSynchronize(stream)' failed with '{}'\n"
 
 _ABORT_LINES = {
-    Outcome.RESET: f"HW Exception by {_AGENT} reason :GPU Hang\n",
-    Outcome.MEMORY_FAULT: (
+    UseOutcome.RESET: f"HW Exception by {_AGENT} reason :GPU Hang\n",
+    UseOutcome.MEMORY_FAULT: (
         f"Memory access fault by {_AGENT} on address 0x7feea09c5000. "
         "Reason: Page not present or supervisor privilege.\n"
     ),
-    Outcome.TRAP: (
+    UseOutcome.TRAP: (
         ":0:rocdevice.cpp            :2999: 0893897953 us:  Callback: Queue 0x7f5c16600000 "
         "aborting with error : HSA_STATUS_ERROR_EXCEPTION: "
         "An HSAIL operation resulted in a hardware exception. code: 0x1016\n"
     ),
 }
 _ERROR_LINES = {
-    Outcome.RESET: _SYNCHRONIZE.format("hipErrorLaunchFailure"),
-    Outcome.MEMORY_FAULT: _SYNCHRONIZE.format("hipErrorIllegalAddress"),
-    Outcome.TRAP: _SYNCHRONIZE.format("hipErrorLaunchFailure"),
-    Outcome.NO_DEVICE: "'hipModuleLoadData(&module, data)' failed with 'hipErrorNoDevice'\n",
-    Outcome.OUT_OF_MEMORY: "'hipMalloc(&ptr, sizeBytes)' failed with 'hipErrorOutOfMemory'\n",
-    Outcome.WRONG_RESULT: "",
+    UseOutcome.RESET: _SYNCHRONIZE.format("hipErrorLaunchFailure"),
+    UseOutcome.MEMORY_FAULT: _SYNCHRONIZE.format("hipErrorIllegalAddress"),
+    UseOutcome.TRAP: _SYNCHRONIZE.format("hipErrorLaunchFailure"),
+    UseOutcome.NO_DEVICE: "'hipModuleLoadData(&module, data)' failed with 'hipErrorNoDevice'\n",
+    UseOutcome.WRONG_RESULT: "",
 }
 
 
@@ -48,12 +47,13 @@ def aborts(style: ResetStyle, variables: Mapping[str, str]) -> bool:
 
 
 def reply_for(
-    outcome: Outcome, kernel: Kernel, style: ResetStyle, variables: Mapping[str, str], node: int
+    outcome: UseOutcome, kernel: Kernel, style: ResetStyle, variables: Mapping[str, str], node: int
 ) -> Reply:
     """`node` is the number by which this process's runtime knows the GPU at fault."""
-    if outcome is Outcome.OK:
+    if outcome is UseOutcome.OK:
         return Reply(0, None if kernel.stdin else _RIGHT_RESULT)
     if outcome in _ABORT_LINES and aborts(style, variables):
-        mute = style.mute and outcome is Outcome.RESET
+        mute = style.mute and outcome is UseOutcome.RESET
         return Reply(-signal.SIGABRT, "", "" if mute else _ABORT_LINES[outcome].format(node=node))
-    return Reply(0 if kernel.unchecked else 1, _WRONG_RESULT, _ERROR_LINES[outcome])
+    line = f"{kernel.oom_words}\n" if outcome is UseOutcome.OUT_OF_MEMORY else _ERROR_LINES[outcome]
+    return Reply(0 if kernel.unchecked else 1, _WRONG_RESULT, line)

@@ -59,6 +59,8 @@ class ResetStyle:
     """Victims abort with no text."""
     rocm7: bool = False
     """A fault is an error code, with no line or abort, unless HIP_SKIP_ABORT_ON_GPU_ERROR=0."""
+    counted: bool = True
+    """The kernel's reset counter moves. False is a reset of one queue, or an old kernel."""
 
 
 @dataclass
@@ -72,7 +74,13 @@ class Kernel:
     until: str | None = None
     bug: Bug | None = None
     tries: int | None = None
+    every: int = 1
     chance: float = 1.0
+    in_company: bool = False
+    memory: int = 1
+    """In MiB."""
+    fills: bool = False
+    oom_words: str = "'hipMalloc(&ptr, sizeBytes)' failed with 'hipErrorOutOfMemory'"
     reset_when_killed: bool = False
     stdin: bool = False
     unchecked: bool = False
@@ -88,18 +96,26 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{self.format_usage()}error: {message}\n")
 
 
+def _positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("it must be 1 or more")
+    return int(text)
+
+
 def _parser() -> _Parser:
     parser = _Parser(prog="mlir-runner", add_help=False, allow_abbrev=False)
     parser.add_argument("label", nargs="?", default="")
     parser.add_argument("--hold", type=float, metavar="SECONDS")
     parser.add_argument("--until", metavar="FILE")
     parser.add_argument("--chance", type=float, metavar="P")
-    for count in ("--barrier", "--node-barrier", "--tries"):
+    parser.add_argument("--every", type=_positive, metavar="N")
+    parser.add_argument("--oom-words", metavar="TEXT")
+    for count in ("--barrier", "--node-barrier", "--tries", "--memory"):
         parser.add_argument(count, type=int, metavar="N")
     for bug in Bug:
         parser.add_argument(f"--{bug.value}", dest="bug", action="store_const", const=bug)
-    for switch in ("--reset-when-killed", "--stdin", "--unchecked", "--probe"):
-        parser.add_argument(switch, action="store_true")
+    for switch in ("in-company", "fills", "reset-when-killed", "stdin", "unchecked", "probe"):
+        parser.add_argument(f"--{switch}", action="store_true")
     # The real program's options, so that a RUN line can look like a real one.
     for ignored in ("--shared-libs", "--entry-point-result"):
         parser.add_argument(ignored, default=argparse.SUPPRESS, metavar="IGNORED")

@@ -14,12 +14,12 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from gpushard.simulator.driver import Driver, Process
+from gpushard.simulator.driver import Process, SimulatedDriver
 from gpushard.simulator.replies import Reply
 
 
 class Server:
-    def __init__(self, root: Path, driver: Driver) -> None:
+    def __init__(self, root: Path, driver: SimulatedDriver) -> None:
         self.changed = threading.Condition()
         """Guards the driver, and is notified whenever its state may have changed."""
         self._driver = driver
@@ -34,7 +34,7 @@ class Server:
         self._thread.start()
 
     @contextmanager
-    def changing(self) -> Iterator[Driver]:
+    def changing(self) -> Iterator[SimulatedDriver]:
         """Lends the driver to another thread. A change has taken effect when the block ends."""
         with self.changed:
             yield self._driver
@@ -74,9 +74,11 @@ class Server:
         elif channel is self._alarm:
             channel.recv(4096)
         elif message := _receive(channel):
-            kind, pid, arguments, raw, cwd = marshal.loads(message)
+            kind, pid, arguments, raw, cwd, has_kfd = marshal.loads(message)
             variables = {os.fsdecode(name): os.fsdecode(value) for name, value in raw.items()}
-            process = Process(kind, pid, arguments, variables, cwd, partial(_send, channel))
+            process = Process(
+                kind, pid, arguments, variables, cwd, has_kfd, partial(_send, channel)
+            )
             self._attached[channel] = process
             self._driver.attach(process)
         else:

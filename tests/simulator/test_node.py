@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from gpushard.simulator.kfd import FakeGpu
@@ -276,3 +277,60 @@ def test_any_root_and_interpreter_path_will_do_and_closing_ends_its_programs(tmp
         assert run(node)[0] == 0
         endless = start_attached(node, "--endless")
     assert finish(endless) == (1, f"the simulated node at {odd} is not running\n")
+
+
+def test_it_has_the_device_open_while_it_is_on_the_gpu(make_node):
+    node = make_node()
+    program, config = start_attached(node, "--endless"), start_config(node)
+    config.stdout.readline()
+    for process in (program, config):
+        files = psutil.Process(process.pid).open_files()
+        assert str(node.root / "dev/kfd") in [file.path for file in files]
+        process.kill()
+        finish(process)
+
+
+def test_a_bug_can_need_company_which_may_come_and_go(make_node, tmp_path):
+    node = make_node(2)
+    for visitor, gpu, status in (("--probe", 0, 0), ("other", 1, 0), ("other", 0, 1)):
+        gate = tmp_path / f"{visitor}{gpu}"
+        shy = start_attached(node, f"shy --fail --in-company --until {gate}")
+        assert run(node, visitor, gpu)[0] == 0
+        gate.touch()
+        assert finish(shy)[0] == status
+
+
+def test_a_bug_can_show_in_every_nth_try(make_node):
+    node = make_node()
+    assert [run(node, "a --fail --every 3")[0] for _ in range(4)] == [1, 0, 0, 1]
+    assert run(node, "a --every 0")[0] == 2
+
+
+def test_a_gpu_can_hang_under_every_nth_use_and_pass_probes(make_node):
+    node = make_node(resets=ResetStyle(window_s=0))
+    node.hang_every(0, 2)
+    for label in "abcd":
+        assert run(node, "--probe")[0] == 0
+        run(node, label)
+    assert outcomes(node) == ["ok", "reset", "ok", "reset"]
+
+
+def test_a_test_can_fill_its_gpu(make_node):
+    node = make_node(2)
+    filler = start_attached(node, "--fills --endless")
+    assert "hipErrorOutOfMemory" in run(node, "--probe")[1]
+    assert run(node, "--oom-words full") == (1, "[1 0 1]\nfull\n")
+    assert run(node, gpu=1)[0] == 0
+    filler.kill()
+    finish(filler)
+    assert run(node)[0] == 0
+
+
+def test_users_share_a_gpus_free_memory(make_node):
+    node = make_node(2)
+    node.set_free_memory(0, 100)
+    assert [run(node, "--memory 101", gpu)[0] for gpu in (0, 1)] == [1, 0]
+    holder = start_attached(node, "--memory 60 --endless")
+    assert [run(node, flags)[0] for flags in ("--memory 60", "--memory 40", "--probe")] == [1, 0, 0]
+    holder.kill()
+    finish(holder)

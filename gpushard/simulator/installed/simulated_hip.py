@@ -9,8 +9,10 @@ import marshal
 import os
 import resource
 import socket
+import time
 
 _ROOT = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+_START_UP_SECONDS = 0.04
 _archs: list[str] = []
 
 
@@ -20,7 +22,7 @@ def init() -> list[str]:
     Raises RuntimeError when no device opens, and blocks while a visible GPU is stuck.
     """
     if not _archs:
-        driver = _attach("config")
+        driver = _attach("config", has_kfd=_start_up())
         status, stdout, stderr = marshal.loads(driver.recv(65536))
         if status < 0:
             _abort(stderr)
@@ -35,7 +37,16 @@ def init() -> list[str]:
     return list(_archs)
 
 
-def _attach(kind: str) -> socket.socket:
+def _start_up() -> bool:
+    try:
+        os.open(f"{_ROOT}/dev/kfd", os.O_RDWR)
+    except OSError:
+        return False
+    time.sleep(_START_UP_SECONDS)
+    return True
+
+
+def _attach(kind: str, *, has_kfd: bool = True) -> socket.socket:
     driver = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     # A socket's address holds only 108 bytes, and the root's path can be longer.
     root = os.open(_ROOT, os.O_PATH)
@@ -44,7 +55,7 @@ def _attach(kind: str) -> socket.socket:
     finally:
         os.close(root)
     variables = {k: v for k, v in os.environb.items() if b"GPU" in k or b"VISIBLE" in k}
-    driver.send(marshal.dumps((kind, os.getpid(), [], variables, "/"), 2))
+    driver.send(marshal.dumps((kind, os.getpid(), [], variables, "/", has_kfd), 2))
     return driver
 
 
