@@ -91,6 +91,7 @@ class _SelectedGpus:
         self.selected = tuple(gpu.as_gpu() for gpu in gpus)
         self.notes = notes
         self.runtime_version = driver.runtime_version
+        self.device_files = driver.device_files
         self.gone = frozenset(gpu.index for gpu in driver.inventory.gpus if gpu.is_gone)
 
     def look_again(self) -> Devices:
@@ -119,6 +120,7 @@ class _SelectedGpus:
 
 class _NoGpus:
     selected = ()
+    device_files = ()
     gone = frozenset[int]()
     runtime_version = None
     fault_markers = faults.MARKERS

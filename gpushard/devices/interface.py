@@ -31,6 +31,10 @@ class Devices(Protocol):
         """Literal strings, one of which is in every line that `read_fault` understands."""
 
     @property
+    def device_files(self) -> Sequence[str]:
+        """A process that uses a GPU has a file open whose path begins with one of these."""
+
+    @property
     def gone(self) -> frozenset[int]:
         """The index of each GPU, selected or not, that has left the machine since it was found."""
 

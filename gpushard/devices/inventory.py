@@ -65,6 +65,9 @@ class Driver(Protocol):
     @property
     def runtime_version(self) -> str | None: ...
 
+    @property
+    def device_files(self) -> Sequence[str]: ...
+
     def renumbered(self) -> "Driver":
         """Itself, unless cards have gone or come. Then pins follow the cards, and indices stay."""
 

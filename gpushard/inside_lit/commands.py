@@ -28,7 +28,10 @@ class Watch:
 
     current: Watch
 
-    def __init__(self, markers: Sequence[bytes], report: Callable[[str], None]) -> None:
+    def __init__(
+        self, markers: Sequence[bytes], report: Callable[[str], None], on_start: Callable[[], None]
+    ) -> None:
+        self.on_start = on_start
         self.processes: list[WatchedPopen] = []
         self.ended_at: float | None = None
         """When the attempt was told to end. No command may run after that."""
@@ -165,6 +168,7 @@ class WatchedPopen(subprocess.Popen):  # type: ignore[type-arg]
         is_piped = earlier is not None and stdin in (earlier.stdout, earlier.stderr)
         self._feeder = earlier if is_piped else None
         watch.processes.append(self)
+        watch.on_start()
         stderr = options.get("stderr")
         if stderr is not None and not isinstance(stderr, int) and _is_readable_file(stderr):
             watch.follow(self, stderr)

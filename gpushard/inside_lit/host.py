@@ -20,13 +20,13 @@ from . import tree
 from .gpu_tools import GpuTools
 from .slot_desk import SlotDesk
 from .wire import Message, Wire, encode
-from .worker import ABORT_SIGNAL, TIMEOUT_SIGNAL, Workshop
+from .worker import ABORT_SIGNAL, GRANT_SIGNAL, TIMEOUT_SIGNAL, Workshop
 
 _SECONDS_TO_OBEY = 3.0
 _LAST_MESSAGE = b'{"type":"AttemptEnded"'
 
 
-class _Worker:
+class _WorkerHandle:
     def __init__(self, pid: int, wire: Wire) -> None:
         self.pid = pid
         self.wire = wire
@@ -40,10 +40,10 @@ class Host:
         self._described = described
         self._poll = select.poll()
         self._readers: dict[int, Callable[[], None]] = {}
-        self._workers: set[_Worker] = set()
-        self._idle: list[_Worker] = []
-        self._busy: dict[int, _Worker] = {}
-        self._kill_at: dict[_Worker, float] = {}
+        self._workers: set[_WorkerHandle] = set()
+        self._idle: list[_WorkerHandle] = []
+        self._busy: dict[int, _WorkerHandle] = {}
+        self._kill_at: dict[_WorkerHandle, float] = {}
         self._statuses: dict[int, int] = {}
         self._desk: SlotDesk | None = None
 
@@ -96,7 +96,7 @@ class Host:
 
     def _read_commands(self) -> None:
         self._channel.fill()
-        outgoing: dict[_Worker, bytes] = {}
+        outgoing: dict[_WorkerHandle, bytes] = {}
         while self._channel.lines:
             line = self._channel.lines.popleft()
             worker = self._route(json.loads(line))
@@ -108,7 +108,7 @@ class Host:
             except OSError:
                 tree.kill(worker.pid)  # The end of its wire then reports the attempt.
 
-    def _route(self, command: Message) -> _Worker | None:
+    def _route(self, command: Message) -> _WorkerHandle | None:
         """Does the host's part of a command, and returns the worker that must hear of it."""
         if command["type"] == "SendManifest":
             self._channel.write(self._described)
@@ -120,6 +120,8 @@ class Host:
             if self._desk:
                 self._desk.expect(attempt)
         elif command["type"] == "GrantSlot" and self._desk and self._desk.grant(attempt):
+            if attempt in self._busy:
+                tree.kill(self._busy[attempt].pid, GRANT_SIGNAL)
             return None
         worker = self._busy.get(attempt)
         if command["type"] == "EndAttempt" and worker is not None:
@@ -128,7 +130,7 @@ class Host:
             self._kill_at.setdefault(worker, time.monotonic() + _SECONDS_TO_OBEY)
         return worker
 
-    def _fork_worker(self) -> _Worker:
+    def _fork_worker(self) -> _WorkerHandle:
         ours, theirs = (end.detach() for end in socket.socketpair())
         # Until the worker has its handlers, these would kill it.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, (TIMEOUT_SIGNAL, ABORT_SIGNAL))
@@ -139,12 +141,12 @@ class Host:
             self._workshop.work(Wire(theirs))
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         os.close(theirs)
-        worker = _Worker(pid, Wire(ours))
+        worker = _WorkerHandle(pid, Wire(ours))
         self._workers.add(worker)
         self._watch(ours, lambda: self._relay(worker))
         return worker
 
-    def _relay(self, worker: _Worker) -> None:
+    def _relay(self, worker: _WorkerHandle) -> None:
         try:
             worker.wire.fill()
         except (EOFError, OSError):
@@ -160,7 +162,7 @@ class Host:
             self._channel.write(b"\n".join(lines) + b"\n")
             lines.clear()
 
-    def _release(self, worker: _Worker) -> float:
+    def _release(self, worker: _WorkerHandle) -> float:
         """Returns how long the tools of its attempt waited for their slot."""
         self._kill_at.pop(worker, None)
         attempt, worker.attempt = worker.attempt, None
@@ -169,7 +171,7 @@ class Host:
         del self._busy[attempt]
         return self._desk.forget(attempt) if self._desk else 0
 
-    def _bury(self, worker: _Worker) -> None:
+    def _bury(self, worker: _WorkerHandle) -> None:
         attempt = worker.attempt
         self._release(worker)
         self._workers.remove(worker)

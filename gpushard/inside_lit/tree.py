@@ -63,6 +63,21 @@ def reap() -> list[tuple[int, int]] | None:
         ended.append((pid, -os.WTERMSIG(status) if signalled else os.WEXITSTATUS(status)))
 
 
+def descendants(root: int, spare: frozenset[int] = frozenset()) -> list[int]:
+    """A quick list, which may miss a process that is changing its parent."""
+    if not os.path.exists("/proc/thread-self/children"):  # An option of the kernel.
+        return _living_descendants(root, spare)
+    found = [root]
+    for pid in found:
+        try:
+            for thread in os.listdir(f"/proc/{pid}/task"):
+                with open(f"/proc/{pid}/task/{thread}/children", "rb", buffering=0) as file:
+                    found.extend(c for c in map(int, file.read().split()) if c not in spare)
+        except OSError:
+            continue
+    return found[1:]
+
+
 def _living_descendants(root: int, spare: frozenset[int]) -> list[int]:
     children: dict[int, list[int]] = {}
     dead = set()

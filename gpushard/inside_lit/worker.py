@@ -15,23 +15,24 @@ import traceback
 from typing import Any, NoReturn
 
 import lit.formats
-import lit.Test
 import lit.TestRunner
 import lit.worker
 
 from . import manifest, results, tree
 from .commands import Watch, WatchedPopen
+from .gpu_lookout import GpuLookout
 from .gpu_tools import GpuTools, Rewritten
+from .hidden_failures import excused_itself, may_swallow_a_failure
 from .timers import Timers
 from .tool_calls import LIT_PREFIX
 from .wire import Message, Wire
 
 TIMEOUT_SIGNAL = signal.SIGUSR1
 ABORT_SIGNAL = signal.SIGUSR2
+GRANT_SIGNAL = signal.SIGURG
+"""A tool of the attempt has got its slot, and is about to start."""
 
 _PROGRAM = re.compile(r"(?:^|[|;&])\s*(?:(?:not|--crash|env|!|\w+=\S*)\s+)*([^\s|;&<>]+)", re.M)
-_CRASH_IS_EXPECTED = re.compile(r"--crash\b")
-_FAILURE_IS_EXPECTED = re.compile(r"(?:^|[\s|;&/({])(?:not|!)\s|\|\|")
 
 
 class Workshop:
@@ -41,6 +42,7 @@ class Workshop:
         self.tests = tests
         self.lit_config = lit_config
         self.markers = [marker.encode() for marker in setup["fault_markers"]]
+        self.device_files: list[str] = setup["device_files"]
         self.scratch: str = setup["scratch"]
         self.run_tag = os.path.basename(self.scratch)
         self.tool_names: list[str] = setup["gpu_tools"]
@@ -82,6 +84,8 @@ class _Worker:
         self._wire = wire
         self._attempt: _Attempt | None = None
         self._timers = Timers()
+        self._lookout = GpuLookout(workshop.device_files, wire)
+        self._has_leftovers = False
         self._digests: dict[str, str] = {}
         self._lit_temp_paths = lit.TestRunner.getTempPaths
         self._lit_run_script = lit.TestRunner._runShTest
@@ -96,16 +100,19 @@ class _Worker:
         tree.signal_when_parent_dies(signal.SIGHUP)
         for number in (TIMEOUT_SIGNAL, ABORT_SIGNAL):
             signal.signal(number, self._end_attempt)
+        signal.signal(GRANT_SIGNAL, lambda *_: self._lookout.hurry())
         while True:
             command = self._wire.receive()
             if command["type"] == "StartAttempt":
                 self._wire.send(self._run(command))
-                tree.reap()
+                self._has_leftovers = tree.reap() is not None
 
     def _run(self, command: Message) -> Message:
         lit_config = self._workshop.lit_config
         test = _private_copy(self._workshop.tests[command["test"]])
-        watch = Watch.current = Watch(self._workshop.markers, self._report_line)
+        watch = Watch.current = Watch(
+            self._workshop.markers, self._report_line, self._lookout.hurry
+        )
         # Other formats parse what their commands print, so they get all of it.
         watch.may_cut_output = isinstance(test.config.test_format, lit.formats.ShTest)
         attempt = self._attempt = _Attempt(command, watch)
@@ -118,7 +125,9 @@ class _Worker:
 
         if not (self._workshop.tools and _is_plain_shell_test(test, lit_config)):
             self._take_slot(attempt)
+        self._lookout.begin(attempt.id, has_leftovers=self._has_leftovers)
         result = lit.worker._execute(test, lit_config)
+        self._lookout.end()
         result.elapsed = max(0.0, result.elapsed - attempt.waited_in_lit)
         watch.finish_files(everything=True)
         sys.stdout.flush()
@@ -130,12 +139,14 @@ class _Worker:
         test.setResult(result)
         if attempt.fresh_directory and not test.isFailure():
             shutil.rmtree(attempt.fresh_directory, ignore_errors=True)
+        described = results.describe_test(test)
+        is_excused = excused_itself(test, described, ran_commands=bool(watch.processes))
         return {
             "type": "AttemptEnded",
             "attempt": attempt.id,
-            "result": results.describe_test(test),
+            "result": described,
             "statuses": statuses,
-            "hides_failures": attempt.hides_failures or _has_excused_cases(result),
+            "hides_failures": attempt.hides_failures or is_excused,
             "programs": _programs(attempt.script) or os.path.basename(test.file_path or ""),
             "file_digest": digest,
         }
@@ -151,12 +162,14 @@ class _Worker:
         if self._attempt is None or self._attempt.watch.ended_at is not None:
             return
         self._attempt.watch.ended_at = time.monotonic()
+        self._lookout.look()
         if number == TIMEOUT_SIGNAL:
             self._timers.expire()
         tree.kill_descendants(os.getpid())
 
     def _report_line(self, line: str) -> None:
         if self._attempt is not None:
+            self._lookout.look()  # So that whoever hears of a fault knows who had the GPU open.
             self._wire.send({"type": "Printed", "attempt": self._attempt.id, "line": line})
 
     def _file_digest(self, test: Any) -> str:
@@ -182,9 +195,9 @@ class _Worker:
         attempt = self._attempt
         assert attempt is not None
         attempt.script = LIT_PREFIX.sub("", "\n".join(script))
-        # lit's own shell shows us every status, except that of a command under `not --crash`.
-        unseen = _FAILURE_IS_EXPECTED if external else _CRASH_IS_EXPECTED
-        attempt.hides_failures |= bool(unseen.search(attempt.script))
+        attempt.hides_failures |= may_swallow_a_failure(
+            attempt.script, is_bash=external, pipefail=test.config.pipefail
+        )
         rewritten = None if attempt.has_slot else self._share_slot(attempt, test, external, script)
         if rewritten is None:
             return self._lit_run_script(test, config, external, script, base)
@@ -212,12 +225,6 @@ def _is_plain_shell_test(test: Any, lit_config: Any) -> bool:
     """Whether all that it runs is in its RUN lines."""
     execute = getattr(type(test.config.test_format), "execute", None)
     return execute is lit.formats.ShTest.execute and not lit_config.useValgrind
-
-
-def _has_excused_cases(result: Any) -> bool:
-    """A case may have failed as expected, or skipped itself, because its GPU was being reset."""
-    excused = (lit.Test.XFAIL, lit.Test.UNSUPPORTED)
-    return any(case.result.code in excused for case in getattr(result, "cases", ()))
 
 
 def _programs(script: str) -> str:

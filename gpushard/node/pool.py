@@ -42,6 +42,7 @@ _decoder = msgspec.json.Decoder(
     Loaded
     | Described
     | Printed
+    | events.GpuOpened
     | events.SlotWanted
     | events.SlotReleased
     | events.AttemptEnded
@@ -85,6 +86,7 @@ class Pool:
             {
                 "environment": pin,
                 "fault_markers": list(devices.fault_markers) if devices.selected else [],
+                "device_files": list(devices.device_files),
                 "gpu_tools": setup.gpu_tools,
                 "scratch": family.scratch,
                 "shard_cores": setup.shard_cores,

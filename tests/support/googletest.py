@@ -15,8 +15,14 @@ index, shards = (int(os.environ[f"GTEST_{{name}}"]) for name in ("SHARD_INDEX", 
 results = []
 for name in list(cases)[index::shards]:
     results.append({{"name": name, "result": "COMPLETED", "time": "0.1s"}})
+    if name.startswith("DISABLED_"):
+        results[-1]["result"] = "SUPPRESSED"
+        continue
     print("[ RUN      ] Gpu." + name, flush=True)
     if subprocess.call([{program!r}, name, *cases[name].split()]):
+        if name.startswith("Skips"):
+            results[-1]["result"] = "SKIPPED"
+            continue
         results[-1]["failures"] = [{{"failure": name + " is wrong"}}]
     print("[  FAILED  ]" if "failures" in results[-1] else "[       OK ]", "Gpu." + name)
 with open(os.environ["GTEST_OUTPUT"].partition(":")[2], "w") as report:
@@ -28,6 +34,9 @@ CONFIG = 'config.suffixes = []\nconfig.test_format = lit.formats.GoogleTest(".",
 
 
 def add_executable(suite, name, cases):
-    """`suite` was made with `config=CONFIG`. `cases` gives each case's arguments to `%gpu`."""
+    """`suite` was made with `config=CONFIG`. `cases` gives each case's arguments to `%gpu`.
+
+    A case whose name begins with `Skips` skips itself if that fails.
+    """
     python, program = os.path.realpath(sys.executable), str(suite.node.program)
     suite.write(name, _PROGRAM.format(python=python, cases=cases, program=program)).chmod(0o755)

@@ -51,6 +51,10 @@ class NvidiaDriver:
         self._environ = environ
         # The loader's path belongs to the root `/` alone.
         self._libraries = "" if root == Path("/") else str(root / "usr/lib")
+        self.device_files = (
+            str(root / "dev/nvidia"),
+            str(root / "dev/dxg"),
+        )  # The second is WSL's.
         self.runtime_version: str | None = None
         self.inventory = self._list(timeout_s)
 

@@ -34,7 +34,8 @@ class RocmDriver:
     def __init__(self, root: Path, environ: Mapping[str, str]) -> None:
         self._root = root
         self._environ = environ
-        self._device_files = list_device_files(root)
+        self.device_files = (str(root / KFD),)
+        self._dri_files = list_device_files(root)
         topology = read_topology(root)
         nodes = self._first_nodes = list(topology.gpus.values())
         self._positions = {index: index for index in range(len(nodes))}
@@ -77,7 +78,7 @@ class RocmDriver:
 
     def renumbered(self) -> "RocmDriver":
         device_files = list_device_files(self._root)
-        if device_files == self._device_files:
+        if device_files == self._dri_files:
             return self
         numbering = read_numbering(self._root)
         numbers = {node.location: number for number, node in numbering.items()}
@@ -91,7 +92,7 @@ class RocmDriver:
                 positions[gpu.index] = list(numbering).index(number)
         later = copy.copy(self)
         later.inventory = replace(self.inventory, gpus=tuple(gpus))
-        later._device_files, later._positions = device_files, positions
+        later._dri_files, later._positions = device_files, positions
         # An inherited mask goes on meaning the same cards: the others may be another job's.
         inherited, allowed = self._environ.get(_ROCR), later._allowed_positions()
         still_holds = masks.rocr_visible(inherited, [n.uuid for n in numbering.values()]) == allowed

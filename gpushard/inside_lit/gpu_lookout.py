@@ -1,0 +1,120 @@
+"""Tells whether an attempt uses the GPU, by looking at the files that its processes have open."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import signal
+import threading
+import time
+from typing import Iterator, Sequence
+
+from . import tree
+from .wire import Wire
+
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.01, 0.1
+_AGE_PER_PAUSE = 40
+"""The pause between looks is this fraction of the time since a process last started."""
+_FREE_CPU_SECONDS, _SHARE_OF_A_CPU = 0.02, 0.02
+"""What looking may cost an attempt, however many files and threads it has."""
+_INHERITED = os.O_APPEND
+"""Marks the device files that a lit config left open. It means nothing to a device."""
+
+
+class GpuLookout:
+    """Sends `GpuOpened`. It looks from a thread, since a test format may wait in any way."""
+
+    def __init__(self, device_files: Sequence[str], wire: Wire) -> None:
+        """`device_files` are the beginnings of paths. Without any, it does nothing."""
+        self._device_files = tuple(device_files)
+        self._wire = wire
+        self._attempt: int | None = None
+        self._lock = threading.RLock()  # A signal handler looks too.
+        self._is_wanted = threading.Event()
+        self._leftovers: frozenset[int] = frozenset()
+        self._known: set[int] = set()
+        self._began_at = self._started_at = self._looked_at = self._cost = 0.0
+        if device_files:
+            self._mark_inherited_files()
+            # Signals must interrupt the main thread, so the new one starts with all blocked.
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+            threading.Thread(target=self._keep_looking, daemon=True).start()
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def begin(self, attempt: int, *, has_leftovers: bool) -> None:
+        """`has_leftovers`: processes of earlier attempts are still below this one."""
+        if self._device_files:
+            self._leftovers = frozenset(tree.descendants(os.getpid()) if has_leftovers else ())
+            self._began_at = self._started_at = self._looked_at = time.monotonic()
+            self._attempt, self._cost = attempt, 0.0
+            self._is_wanted.set()
+
+    def end(self) -> None:
+        with self._lock:
+            self._attempt = None
+
+    def hurry(self) -> None:
+        """A program is starting, which is when most open the GPU."""
+        self._started_at = time.monotonic()
+
+    def look(self) -> None:
+        attempt = self._attempt
+        if attempt is None:
+            return
+        processes = tree.descendants(os.getpid(), spare=self._leftovers)
+        if not self._known.issuperset(processes):
+            self.hurry()
+        self._known = set(processes)
+        if any(map(self._has_opened_a_device, processes)):
+            with self._lock:
+                if self._attempt == attempt:
+                    self._attempt = None
+                    self._wire.send({"type": "GpuOpened", "attempt": attempt})
+
+    def _keep_looking(self) -> None:
+        while self._is_wanted.wait():
+            time.sleep(_SHORTEST_PAUSE)
+            self._is_wanted.clear()
+            if self._attempt is None:
+                continue
+            self._is_wanted.set()
+            now = time.monotonic()
+            pause = min((now - self._started_at) / _AGE_PER_PAUSE, _LONGEST_PAUSE)
+            budget = _FREE_CPU_SECONDS + _SHARE_OF_A_CPU * (now - self._began_at)
+            if now - self._looked_at >= max(pause, _SHORTEST_PAUSE) and self._cost < budget:
+                self._looked_at, before = now, time.thread_time()
+                with contextlib.suppress(OSError):  # The main thread will find the wire gone too.
+                    self.look()
+                self._cost += time.thread_time() - before
+
+    def _has_opened_a_device(self, pid: int) -> bool:
+        own = {number for number in self._open_devices(pid) if _is_own(pid, number)}
+        # Asked again, because an exec may have given the number to another file meanwhile.
+        return bool(own and own.intersection(self._open_devices(pid)))
+
+    def _open_devices(self, pid: int) -> Iterator[str]:
+        try:
+            numbers = os.listdir(f"/proc/{pid}/fd")
+        except OSError:
+            return
+        for number in numbers:
+            try:
+                if os.readlink(f"/proc/{pid}/fd/{number}").startswith(self._device_files):
+                    yield number
+            except OSError:
+                continue
+
+    def _mark_inherited_files(self) -> None:
+        """A child has our descriptors until it execs, or for good. It shares their flags."""
+        for number in map(int, self._open_devices(os.getpid())):
+            with contextlib.suppress(OSError):
+                fcntl.fcntl(number, fcntl.F_SETFL, fcntl.fcntl(number, fcntl.F_GETFL) | _INHERITED)
+
+
+def _is_own(pid: int, number: str) -> bool:
+    try:
+        with open(f"/proc/{pid}/fdinfo/{number}", "rb") as file:
+            return not int(file.read().partition(b"flags:")[2].split()[0], 8) & _INHERITED
+    except (OSError, IndexError):
+        return False

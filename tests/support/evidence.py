@@ -1,0 +1,23 @@
+"""What the nodes told a run, as its journal has it."""
+
+import json
+
+import msgspec
+
+from gpushard.model.suite import Manifest
+
+
+def records(run, *kinds):
+    lines = (run.run_dir / "journal.jsonl").read_bytes().splitlines()[1:]
+    return [record for _, record in map(json.loads, lines) if record["type"] in kinds]
+
+
+def first_attempts(run, *kinds):
+    """By each test's name without its suffix: the events of its first attempt, in their order."""
+    tests = msgspec.convert(records(run, "Planned")[0]["manifest"], Manifest).tests
+    attempts = {}
+    for start in records(run, "StartAttempt"):
+        name = "/".join(tests[start["test"]].path).removesuffix(".test")
+        attempts.setdefault(name, start["attempt"])
+    events = records(run, *kinds)
+    return {name: [e for e in events if e.get("attempt") == n] for name, n in attempts.items()}
