@@ -26,6 +26,18 @@ MARKERS = (
     "the launch timed out",
     "uncorrectable ECC error",
     "out of memory",
+    "Out of memory",
+    "out_of_memory",
+    "OutOf",
+    "_OUT_OF_",
+    "OOM when",
+    "to allocate",
+    "ALLOC_FAILED",
+    "ALLOCATION_FAIL",
+    "AllocFailed",
+    "ErrorMemoryAllocation",
+    "_status_memory_error",
+    "Failed to CUDA",
     "an illegal memory access",
     "no kernel image is available",
     "device-side assert",
@@ -50,8 +62,37 @@ _RESOURCE, _AMBIGUOUS = FaultClass.RESOURCE, FaultClass.AMBIGUOUS
 
 _BY_NODE = r"by GPU node-(?P<node>\d{1,6}) \(Agent handle: [^)]{1,40}\)"
 _MEMORY_FAULT = rf"Memory access fault {_BY_NODE} on address .{{1,60}}?Reason: "
-_QUEUE_ERROR = r"(?:borting with error :|Queue error -) HSA_STATUS_ERROR"
+_QUEUE_ERROR = r"(?:borting with error :|Queue error(?: -|:)) HSA_STATUS_ERROR"
 _AS_AN_ERROR = r"(?:failed with|(?i:error):?) ['\"]?(?:hipError_t\.)?"
+
+# Each library's words for a lack of GPU memory. Most have other words for the host's.
+_OUT_OF_MEMORY = (
+    # Compilers and the kernel say this of host memory, so it must stand alone or name a GPU API.
+    r"^[\s#|]{0,20}out of memory\s{0,4}$",
+    r"(?<![\w/.-])(?:hip|HIP|[Cc]uda|CUDA|cu[A-Z]|[GX]PU)[^/]{0,120}?out of memory",
+    r"\bcudaErrorMemoryAllocation\b",
+    # The maths libraries, cuDNN and MIOpen.
+    r"\b(?:CU|HIP|ROC)[A-Z]{3,10}_(?:STATUS_)?(?:INTERNAL_ERROR_DEVICE_)?ALLOC(?:ATION)?_FAILED\b",
+    r"\broc[a-z]{3,10}_status_memory_error\b|\bmiopenStatusAllocFailed\b",
+    r"Memory not available to allocate buffer",
+    # OpenCL, SYCL and what lies under it, and Vulkan.
+    r"\b(?:CL|PI(?:_ERROR)?|(?:ZE|UR)_RESULT_ERROR|VK_ERROR)"
+    r"_(?:OUT_OF_(?:DEVICE_MEMORY|RESOURCES)|MEM_OBJECT_ALLOCATION_FAILURE)\b",
+    r"ErrorOutOfDeviceMemory\b",
+    # XLA, whose status alone also covers a kernel that is too big; then TensorFlow.
+    r"(?:RESOURCE_EXHAUSTED|Resource exhausted): "
+    r"(?:Out of memory(?! allocating)|Failed to allocate request for .{1,60} on device)",
+    r"OOM when allocating .{1,300}?(?:GPU|gpu)[:_]\d",
+    r"OutOfMemoryError: Out of memory allocating",  # CuPy
+    r"std::bad_alloc: out_of_memory",  # RMM
+    r"Failed to CUDA (?:calloc|malloc)",  # NCCL and RCCL
+    r"Kokkos ERROR: (?:Cuda|HIP|SYCL)(?!Host)\w{0,20} memory space failed to allocate",
+    r'Kokkos failed to allocate .{1,200}? MemorySpace named "(?:Cuda|HIP|SYCL)(?!Host)',
+    r"Failed to allocate memory for requested buffer of size",  # ONNX Runtime
+    r"Error Code \d: OutOfMemory",  # TensorRT
+    # LLVM's offload runtime, and many a test's own check.
+    r"(?i:(?:fail(?:ed|ure)|unable) to allocate (?:device|GPU) memory)",
+)
 
 # The first rule that matches wins.
 _PROGRAM_RULES = (
@@ -97,12 +138,10 @@ _PROGRAM_RULES = (
     (_AMBIGUOUS, r"unspecified launch failure|the launch timed out and was terminated"),
     (_TEST, r"an illegal memory access was encountered|device-side assert triggered"),
     (_TEST, r"no kernel image is available for execution on the device"),
-    # Compilers and the kernel say this of host memory, so it must stand alone or name a GPU API.
-    (_RESOURCE, r"^[\s#|]{0,20}out of memory\s{0,4}$"),
-    (_RESOURCE, r"(?<![\w/.-])(?:hip|HIP|cuda|CUDA|cu[A-Z]|GPU)[^/]{0,120}?out of memory"),
+    *((_RESOURCE, words) for words in _OUT_OF_MEMORY),
 )
 
-_AMDGPU = r"\bamdgpu[: ].{0,60}?"
+_AMDGPU = r"\bamdgpu[: \]].{0,60}?"
 _KERNEL_RULES = (
     (
         _DEVICE,
@@ -114,10 +153,10 @@ _KERNEL_RULES = (
         _RESET,
         rf"{_AMDGPU}(?:GPU reset begin!|qcm fence wait loop timeout|Queues reset on process"
         r"|The cp might be in an unrecoverable state|MES might be in unrecoverable state"
-        r"|MES(?:\(\d\))? failed to respond to msg|ring \S{1,30} timeout, signaled seq)",
+        r"|MES(?:\(\d\))? failed to respon(?:d to|se) msg|ring \S{1,30} timeout, signaled seq)",
     ),
     (_RESET, r"VRAM is lost due to GPU reset!"),
-    (_TEST, rf"{_AMDGPU}retry page fault"),
+    (_TEST, rf"{_AMDGPU}(?:retry|hub\d?\]) page fault"),
     (_RESOURCE, rf"{_AMDGPU}Runlist is getting oversubscribed"),
     (_DEVICE, r"NVRM: .{0,120}?fallen off the bus"),
 )
@@ -127,7 +166,7 @@ _KERNEL_RULES = (
 _QUOTATION = (
     r"\b(?:RUN|CHECK[\w-]{0,40}):|(?://|;) ?[A-Z][\w-]{0,40}:|\bexpected-[a-z]{4,7}\b"
     r"|executed command:|\b(?:[ef]?grep|echo|printf|sed|awk|FileCheck)[\"']? (?!error:)"
-    r"|(?:^|\s)\d{1,7} \| "
+    r"|(?:^|\s)\d{1,7} \| |(?:\bcase|#define) $"
 )
 
 
