@@ -24,15 +24,21 @@ _HIDE_ALL = {
 
 
 def find_devices(
-    request: GpuRequest, environ: Mapping[str, str], kept_out: Mapping[str, str]
+    request: GpuRequest,
+    environ: Mapping[str, str],
+    kept_out: Mapping[str, str],
+    interpreter: Sequence[str] = (),
 ) -> Devices:
-    """`kept_out` gives the reason for each card, by id, that a person took out of service."""
+    """`kept_out` gives the reason for each card, by id, that a person took out of service.
+
+    `interpreter` starts the tests' lit, and may have the runtime among its packages.
+    """
     check_request(request)
     if request.indices == ():
         # Asks no driver, so that this also works on a machine whose driver is stuck.
         root = _system_root(environ)
         return _NoGpus((), hide=has_rocm_device_files(root) or has_nvidia_device_files(root))
-    driver, inventory = survey(environ)
+    driver, inventory = survey(environ, interpreter)
     selection = select(inventory, request, kept_out)
     if selection.shortfall:
         raise InfrastructureError(selection.shortfall)
@@ -41,16 +47,18 @@ def find_devices(
     return _SelectedGpus(driver, selection.selected, request, selection.notes)
 
 
-def survey(environ: Mapping[str, str]) -> tuple[Driver, Inventory]:
+def survey(environ: Mapping[str, str], interpreter: Sequence[str] = ()) -> tuple[Driver, Inventory]:
     """The driver that a run would use, and all that it shows."""
     root = _system_root(environ)
     vendor = environ.get("GPUSHARD_VENDOR", "").strip().lower()
     if vendor not in ("", "amd", "nvidia"):
         raise InputError(f"GPUSHARD_VENDOR is {vendor!r}; set it to amd or nvidia, or unset it")
-    if vendor:
-        driver: Driver = (RocmDriver if vendor == "amd" else NvidiaDriver)(root, environ)
-        return driver, driver.inventory
-    rocm = RocmDriver(root, environ)
+    if vendor == "nvidia":
+        nvidia = NvidiaDriver(root, environ)
+        return nvidia, nvidia.inventory
+    rocm = RocmDriver(root, environ, interpreter)
+    if vendor == "amd":
+        return rocm, rocm.inventory
     if rocm.inventory.gpus or (rocm.inventory.problem and has_rocm_device_files(root)):
         if not has_nvidia_device_files(root):
             return rocm, rocm.inventory
@@ -108,6 +116,9 @@ class _SelectedGpus:
     def probe_command(self, index: int) -> list[str]:
         return bare_script("probe.py", *self._driver.probe_arguments(self._seen_from(index)))
 
+    def reset_witness_command(self) -> list[str] | None:
+        return self._driver.reset_witness_command()
+
     def telemetry_command(self) -> list[str] | None:
         return self._driver.telemetry_command(self._gpus)
 
@@ -137,6 +148,9 @@ class _NoGpus:
 
     def probe_command(self, index: int) -> list[str]:
         return bare_script("probe.py")
+
+    def reset_witness_command(self) -> list[str] | None:
+        return None
 
     def telemetry_command(self) -> list[str] | None:
         return None

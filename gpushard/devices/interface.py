@@ -5,12 +5,8 @@ from typing import Protocol
 
 from gpushard.model.gpus import Fault, Gpu
 
-PROBE_ONLY_OPENED = 3
-"""Exit status of a built-in probe whose device opened, but which found no runtime to try it with.
-
-It is also the status where the device has no memory left to try. 0 means healthy, and any other
-status unhealthy.
-"""
+PROBE_ONLY_OPENED, PROBE_FULL, PROBE_NO_QUEUE = 3, 4, 5
+"""Exit statuses of the built-in probe: see `ProbeOutcome`. 0 is healthy, any other unhealthy."""
 
 
 class Devices(Protocol):
@@ -49,6 +45,9 @@ class Devices(Protocol):
 
     def probe_command(self, index: int) -> list[str]:
         """The built-in probe, to be run under `environment(index)`."""
+
+    def reset_witness_command(self) -> list[str] | None:
+        """Runs `scripts/reset_witness.py` over every GPU that opens. None if none counts resets."""
 
     def telemetry_command(self) -> list[str] | None:
         """What `telemetry.read_telemetry` runs for the selected GPUs. None without any."""

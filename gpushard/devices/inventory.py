@@ -77,6 +77,8 @@ class Driver(Protocol):
     def probe_arguments(self, gpus: Sequence[OpenGpu]) -> list[str]:
         """For `scripts/probe.py`."""
 
+    def reset_witness_command(self) -> list[str] | None: ...
+
     def telemetry_command(self, gpus: Sequence[OpenGpu]) -> list[str]:
         """Prints a `telemetry.Telemetry` for each GPU that it can read, as a line of JSON."""
 

@@ -101,9 +101,9 @@ class _Agent:
 
     def _obey(self, order: protocol.ToAgent) -> None:
         match order:
-            case protocol.Start():
+            case protocol.StartAgent():
                 self._start(order)
-            case protocol.Stop():
+            case protocol.StopAgent():
                 self._stop()
             case protocol.Leave():
                 if order.cards:
@@ -116,7 +116,7 @@ class _Agent:
                     self._forget_pool(order.gpu)
                 self._node.send(order)
 
-    def _start(self, start: protocol.Start) -> None:
+    def _start(self, start: protocol.StartAgent) -> None:
         try:
             _move_in(start)
         except InputError as error:
@@ -164,7 +164,7 @@ class _Agent:
         self._link.close()
 
 
-def _move_in(start: protocol.Start) -> None:
+def _move_in(start: protocol.StartAgent) -> None:
     """Takes on the supervisor's directory and variables, if its paths are here too."""
     missing = [f"{what} {path}" for path, what in start.paths.items() if not os.path.exists(path)]
     if missing:

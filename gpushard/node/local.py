@@ -1,7 +1,7 @@
 """This machine as a node."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from gpushard.devices.discovery import find_devices
 from gpushard.devices.interface import Devices
@@ -13,16 +13,17 @@ from gpushard.node import machine
 from gpushard.node.interface import Emit
 from gpushard.node.pool import Pool
 from gpushard.node.probe import Probe
+from gpushard.node.witness import ResetWitness
 from gpushard.processes.family import Family
 from gpushard.processes.loop import Loop
 from gpushard.store.cards import load_cards
 
 
 def describe_node(
-    node: int, request: GpuRequest, warn: Callable[[str], None]
+    node: int, request: GpuRequest, warn: Callable[[str], None], interpreter: Sequence[str] = ()
 ) -> tuple[Devices, events.NodeReady]:
     cards = load_cards(warn)
-    devices = find_devices(request, os.environ, cards.kept_out)
+    devices = find_devices(request, os.environ, cards.kept_out, interpreter)
     for gpu in devices.selected:
         if gpu.id in cards.quarantined_by_last_run:
             warn(
@@ -50,8 +51,11 @@ class LocalNode:
         self._pools: dict[GpuKey, Pool] = {}
         self._probes: dict[events.AttemptId, Probe] = {}
         self._unflushed: set[Pool] = set()
+        self._witness: ResetWitness | None = None
         try:
-            self._devices, ready = describe_node(setup.node, setup.gpus, self._warn)
+            self._devices, ready = describe_node(
+                setup.node, setup.gpus, self._warn, setup.lit.interpreter
+            )
         except GpushardError as error:
             emit(events.NodeRefused(setup.node, str(error), error.exit_code))
         else:
@@ -81,6 +85,8 @@ class LocalNode:
                 self._unflushed.add(pool)
 
     def _start_probe(self, order: commands.StartProbe) -> None:
+        if self._witness is not None:
+            self._witness.look_now()  # A reset that is over must be told before this check's end.
         self._probes[order.attempt] = Probe(
             order,
             self._setup.probe_command,
@@ -98,6 +104,11 @@ class LocalNode:
     def flush(self) -> None:
         if self._pools:
             self._follow_the_cards()
+            # After the pools, whose start is what a run waits for.
+            if self._witness is None and (command := self._devices.reset_witness_command()):
+                self._witness = ResetWitness(
+                    self._setup.node, command, self._loop, self._family, self._emit
+                )
         while self._unflushed:
             self._unflushed.pop().flush()
 
@@ -125,6 +136,8 @@ class LocalNode:
             self._start_probe(probe.order)
 
     def close(self) -> None:
+        if self._witness is not None:
+            self._witness.close()
         for pool in self._pools.values():
             pool.close(kill=False)
         for probe in self._probes.values():

@@ -2,9 +2,10 @@
 
 import os
 
-from gpushard.devices.interface import PROBE_ONLY_OPENED, Devices
+from gpushard.devices.interface import PROBE_FULL, PROBE_NO_QUEUE, PROBE_ONLY_OPENED, Devices
 from gpushard.model.commands import StartProbe
 from gpushard.model.events import FaultSeen, ProbeEnded, ProbeOutcome
+from gpushard.model.gpus import FaultClass
 from gpushard.node.interface import Emit
 from gpushard.node.pool import with_changes
 from gpushard.processes.channels import LineReader, Transcript
@@ -12,6 +13,12 @@ from gpushard.processes.family import Family
 from gpushard.processes.loop import Loop
 
 _KEPT_CHARACTERS = 8192
+_SIGNS_OF_A_SICK_GPU = {FaultClass.RESET, FaultClass.DEVICE}
+_BUILT_IN_OUTCOMES = {
+    PROBE_ONLY_OPENED: ProbeOutcome.ONLY_OPENED,
+    PROBE_FULL: ProbeOutcome.FULL,
+    PROBE_NO_QUEUE: ProbeOutcome.NO_QUEUE,
+}
 
 
 class Probe:
@@ -28,6 +35,7 @@ class Probe:
         self._is_built_in = user_command is None
         self._devices = devices
         self._emit = emit
+        self._faults: set[FaultClass] = set()
         self._transcript = Transcript()
         ours, theirs = os.pipe()
         self._output = LineReader(loop, ours, self._printed, line_limit=_KEPT_CHARACTERS)
@@ -48,6 +56,7 @@ class Probe:
     def _printed(self, line: bytes) -> None:
         self._transcript.add(line)
         if fault := self._devices.read_fault(line.decode("utf-8", "replace")):
+            self._faults.add(fault.category)
             self._emit(FaultSeen(self.order.gpu, self.order.attempt, fault))
 
     def _exited(self, status: int) -> None:
@@ -55,8 +64,10 @@ class Probe:
         self._output.close()
         if status == 0:
             outcome = ProbeOutcome.HEALTHY
-        elif status == PROBE_ONLY_OPENED and self._is_built_in:
-            outcome = ProbeOutcome.ONLY_OPENED
+        elif self._is_built_in:
+            outcome = _BUILT_IN_OUTCOMES.get(status, ProbeOutcome.UNHEALTHY)
+        elif FaultClass.RESOURCE in self._faults and not self._faults & _SIGNS_OF_A_SICK_GPU:
+            outcome = ProbeOutcome.FULL
         else:
             outcome = ProbeOutcome.UNHEALTHY
         output = self._transcript.take()[-_KEPT_CHARACTERS:]

@@ -1,6 +1,6 @@
 """What the supervisor and an agent say to each other, and how long each waits for the other.
 
-supervisor:  Start,  commands...,  Stop,  Leave
+supervisor:  StartAgent,  commands...,  StopAgent,  Leave
 agent:       NodeReady or NodeRefused,  events...,  Goodbye
 """
 
@@ -33,7 +33,7 @@ class _Message(Struct, frozen=True, tag=True):
     pass
 
 
-class Start(_Message, frozen=True):
+class StartAgent(_Message, frozen=True, tag="Start"):
     setup: NodeSetup
     paths: dict[str, str]
     """Each path that must exist on the node, and what it is."""
@@ -43,7 +43,7 @@ class Start(_Message, frozen=True):
     """To be set unless the node has its own."""
 
 
-class Stop(_Message, frozen=True):
+class StopAgent(_Message, frozen=True, tag="Stop"):
     """Ends all work."""
 
 
@@ -59,5 +59,6 @@ class Goodbye(_Message, frozen=True):
     warnings: list[str]
 
 
-ToAgent = Start | Command | Stop | Leave
+Start = StartAgent  # supervisor/nodes.py calls it so.
+ToAgent = StartAgent | Command | StopAgent | Leave
 FromAgent = NodeEvent | Goodbye

@@ -42,7 +42,7 @@ class RemoteNode:
         launcher: Sequence[str],
         program: str,
         environment: Mapping[str, str],
-        start: protocol.Start,
+        start: protocol.StartAgent,
         seconds_to_start: float,
         loop: Loop,
         family: Family,
@@ -94,7 +94,7 @@ class RemoteNode:
         self._goodbye_by = time.monotonic() + _SECONDS_TO_STOP
         if self._link.conversation.peer is None:
             self._disconnect(kill=True)
-        self._link.send(protocol.Stop())
+        self._link.send(protocol.StopAgent())
         self._link.flush()
 
     def remember(self, cards: Sequence[CardOutcome]) -> None:

@@ -8,7 +8,9 @@ from gpushard.model.suite import Manifest
 
 
 def records(run, *kinds):
-    lines = (run.run_dir / "journal.jsonl").read_bytes().splitlines()[1:]
+    """The run may still be going on."""
+    journal = run.run_dir / "journal.jsonl"
+    lines = journal.read_bytes().split(b"\n")[1:-1] if journal.exists() else []
     return [record for _, record in map(json.loads, lines) if record["type"] in kinds]
 
 

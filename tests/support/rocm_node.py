@@ -13,7 +13,8 @@ from tests.support.reference import REFERENCE_DATA
 _CAPTURES = REFERENCE_DATA / "topologies"
 
 # It shows the GPUs that HIP_VISIBLE_DEVICES lists, each on the PCI bus of its number.
-# STAND_IN_SICK=N:HOW breaks GPU N: HOW is `garbles`, `aborts`, or the error code of a kernel.
+# STAND_IN_SICK=N:HOW breaks GPU N: HOW is `garbles`, `aborts`, `full`, `nameless`, or the
+# error code of a kernel.
 _HIP = r"""
 #include <stdio.h>
 #include <stdlib.h>
@@ -31,7 +32,13 @@ int hipGetDeviceCount(int *out) {
   return (*out = count) ? 0 : 100;
 }
 int hipSetDevice(int n) { return n < count ? (current = visible[n], 0) : 101; }
-int hipMalloc(void **memory, size_t size) { return (*memory = malloc(size)) ? 0 : 2; }
+int hipMemGetInfo(size_t *free, size_t *total) {
+  *total = 24ul << 30, *free = strcmp(sickness(), "full") ? *total : 4096;
+  return 0;
+}
+int hipMalloc(void **memory, size_t size) {
+  return strcmp(sickness(), "full") && (*memory = malloc(size)) ? 0 : 2;
+}
 int hipMemsetD32(int *memory, int word, size_t words) {
   for (size_t i = 0; i < words; i++) memory[i] = word;
   if (!strcmp(sickness(), "garbles")) memory[words - 1] ^= 4;
@@ -46,6 +53,7 @@ int hipMemcpy(void *to, void *from, size_t size, int kind) {
 }
 int hipFree(void *memory) { free(memory); return 0; }
 int hipDeviceGetPCIBusId(char *out, int size, int n) {
+  if (!strcmp(sickness(), "nameless")) return 1;
   snprintf(out, size, "0000:%02x:00.0", visible[n]);
   return 0;
 }

@@ -66,6 +66,9 @@ def test_a_runtime_that_uses_another_card_is_exit_75(make_hip_node, make_suite, 
     suite.add("a")
     doctor = gpushard("doctor", suite)
     assert doctor.status == 75, doctor
+    assert "used 0000:00:00.0, not 0000:07:00.0" in _lines(doctor, "FAULT", "probe")[0]
+    doctor = gpushard("doctor", suite, "--probe-command", "true")
+    assert doctor.status == 75, doctor
     assert "used 0000:00:00.0, not 0000:07:00.0" in _lines(doctor, "FAULT", "pin")[0]
 
 

@@ -32,7 +32,7 @@ def test_nvidia_cards_are_each_really_used(tmp_path, gpushard):
 
 def test_a_pin_that_leads_to_the_wrong_card_fails(make_hip_node, gpushard):
     check = gpushard("hardware-check", node=make_hip_node(buses=[1, 0]))
-    assert "the runtime used 0000:00:00.0, not 0000:01:00.0" in _failed(check, "pin")
+    assert "the runtime used 0000:00:00.0, not 0000:01:00.0" in _failed(check, "probe")
 
 
 def test_no_gpu_or_no_runtime_is_no_success(make_node, gpushard):

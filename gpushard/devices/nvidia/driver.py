@@ -71,8 +71,12 @@ class NvidiaDriver:
             "api=cuda",
             f"gpus={len(gpus)}",
             *(f"open={file}" for file in files if has_nvidia_device_files(self._root)),
+            *(f"address={gpu.pci_address}" for gpu in gpus),
             f"libraries={self._libraries}",
         ]
+
+    def reset_witness_command(self) -> None:
+        return None
 
     def telemetry_command(self, gpus: Sequence[OpenGpu]) -> list[str]:
         return self._query(*(f"{gpu.index}={gpu.id}" for gpu in gpus))

@@ -4,13 +4,15 @@ import copy
 import os
 import re
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpushard.devices.child import script_with_packages
+from gpushard.devices.child import bare_script, script_with_packages
 from gpushard.devices.inventory import Inventory, OpenGpu, partition_id
 from gpushard.devices.rocm import masks
+from gpushard.devices.rocm.installations import find_installations, version_of
 from gpushard.devices.rocm.topology import (
     KFD,
     GpuNode,
@@ -31,7 +33,10 @@ def has_rocm_device_files(root: Path) -> bool:
 
 
 class RocmDriver:
-    def __init__(self, root: Path, environ: Mapping[str, str]) -> None:
+    def __init__(
+        self, root: Path, environ: Mapping[str, str], interpreter: Sequence[str] = ()
+    ) -> None:
+        self._interpreter = interpreter
         self._root = root
         self._environ = environ
         self.device_files = (str(root / KFD),)
@@ -67,14 +72,12 @@ class RocmDriver:
 
     @property
     def runtime_version(self) -> str | None:
-        for installation in self._installations():
-            try:
-                text = (installation / ".info/version").read_text("ascii", "replace")
-            except OSError:
-                continue
-            if version := re.match(r"\d+(\.\d+)+", text):
-                return f"ROCm {version[0]}"
-        return None
+        versions = filter(None, map(version_of, self._installations))
+        return next((f"ROCm {version}" for version in versions), None)
+
+    @cached_property
+    def _installations(self) -> list[Path]:
+        return find_installations(self._root, self._environ, self._interpreter)
 
     def renumbered(self) -> "RocmDriver":
         device_files = list_device_files(self._root)
@@ -122,7 +125,7 @@ class RocmDriver:
         }
 
     def probe_arguments(self, gpus: Sequence[OpenGpu]) -> list[str]:
-        directories = [str(installation / "lib") for installation in self._installations()]
+        directories = [str(installation / "lib") for installation in self._installations]
         if self._root == Path("/"):
             directories.append("")
         return [
@@ -130,8 +133,15 @@ class RocmDriver:
             f"gpus={len(gpus)}",
             f"open={self._root / KFD}",
             *(f"open={gpu.device_file}" for gpu in gpus),
+            *(f"address={gpu.pci_address}" for gpu in gpus),
             *(f"libraries={directory}" for directory in directories),
         ]
+
+    def reset_witness_command(self) -> list[str]:
+        # As for the probe, another root brings its own libraries.
+        libraries = "" if self._root == Path("/") else str(self._root / "lib")
+        gpus = (f"{gpu.index}={gpu.device_file}" for gpu in self.inventory.gpus)
+        return bare_script("reset_witness.py", libraries, *gpus)
 
     def telemetry_command(self, gpus: Sequence[OpenGpu]) -> list[str]:
         return script_with_packages("amd_sensors.py", *(f"{g.index}={g.device_file}" for g in gpus))
@@ -144,11 +154,6 @@ class RocmDriver:
 
     def _setting(self, name: str) -> str:
         return f"{name}={self._environ[name] or repr('')}"
-
-    def _installations(self) -> list[Path]:
-        paths = (Path(p).absolute() for p in (self._environ.get("ROCM_PATH"), "/opt/rocm") if p)
-        root = self._root
-        return [p if p.is_relative_to(root) else root / p.relative_to("/") for p in paths]
 
 
 def _is_integrated(node: GpuNode) -> bool:

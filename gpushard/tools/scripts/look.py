@@ -17,8 +17,8 @@ _SECONDS_FOR_COMPANY = 30
 def use_gpus(probe_script: str, options: dict[str, list[str]]) -> dict[str, object]:
     probe = runpy.run_path(probe_script)
     try:
-        runtime = probe["load_runtime"](options["api"][0], options["libraries"])
-    except probe["Verdict"] as verdict:
+        runtime = probe["load_runtime"](options["api"][0], options.get("libraries", []))
+    except probe["NotPassed"] as verdict:
         return {"error": str(verdict)}
     seen: dict[str, object] = {"library": runtime.path}
     try:
@@ -32,7 +32,7 @@ def use_gpus(probe_script: str, options: dict[str, list[str]]) -> dict[str, obje
             addresses.append(runtime.fill_and_read(ordinal, word, host))
             if host.raw != word.to_bytes(4, sys.byteorder) * words:
                 seen["error"] = "the GPU gave back other data than was written"
-    except probe["Verdict"] as verdict:
+    except probe["NotPassed"] as verdict:
         seen["error"] = str(verdict)
     return seen
 
