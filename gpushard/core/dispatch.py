@@ -1,134 +1,179 @@
-"""Which test starts where. No slot idles while a test could use it."""
+"""What starts where: trials, then the queue, then the checks that are wanted."""
 
-from gpushard.core import attempts, blame, checks, health, limits, pools
-from gpushard.core.state import Gpu, Node, PoolPhase, Run
-from gpushard.model.decisions import Health
+from functools import partial
+from math import inf
+
+from gpushard.core import limits
+from gpushard.core.attempt import Role
+from gpushard.core.blame.trials import Trial
+from gpushard.core.owners import Owners
+from gpushard.core.work.queue import Placement
+from gpushard.model.gpus import GpuKey
 from gpushard.model.suite import TestId
 
 
-def dispatch(run: Run) -> None:
-    if not run.has_begun:
-        run.has_begun = run.planned_at is not None and pools.all_have_had_time_to_load(run)
-        if not run.has_begun:
-            return
-    if run.suspects:
-        # With no control, a bad GPU and a bad commit look alike, and only isolation tells.
-        is_isolating = run.is_isolating or not run.controls.offered
-        waiting = list(run.waiting_suspects)
-        if is_isolating and waiting:
-            _end_spoiled_attempts(run)
-            # Those nearest to a verdict go first: resets are few, and one verdict may end the run.
-            most = max(run.records[test].faults for test in waiting)
-            waiting = [test for test in waiting if run.records[test].faults == most]
-        for test in waiting:
-            _place_suspect(run, test, alone=is_isolating)
-        if is_isolating and _isolation_goes_on(run):
-            return
-    _fill(run)
-
-
-def _fill(run: Run) -> None:
-    if not run.queue:
+def start_tests(o: Owners, *, is_last_chance: bool = False) -> None:
+    """`is_last_chance`: nothing else can run, so no trial may wait for a better partner."""
+    if not o.trials.open:
+        _fill(o)
         return
-    run.with_room = {gpu: None for gpu in run.with_room if _has_room(gpu)}
-    candidates = [gpu for gpu in run.with_room if _may_start(run, gpu)]
-    while candidates and run.queue and run.running < run.plan.total_workers:
-        gpu = min(candidates, key=_load)
-        test = run.queue.take(len(gpu.running))
+    trials = [trial for trial in o.trials.open if is_last_chance or not _must_yield(o, trial)]
+    # With no control, a bad card and a bad commit look alike, and only isolation tells.
+    if trials and (o.trials.need_isolation() or not o.controls.has_had(o.controls.kind_for(None))):
+        o.faults.end_spoiled()  # They are not worth the reset that one of them may yet cause.
+        most = max(trial.fault_count for trial in trials)
+        _start_trials(o, [trial for trial in trials if trial.fault_count == most], 0)
+    else:
+        _start_trials(o, trials, 1)
+        _fill(o)
+        _start_trials(o, trials, inf)
+    for trial in trials:
+        _keep_company(o, trial)
+
+
+def _fill(o: Owners) -> None:
+    if not o.queue or o.has_too_many_incidents():
+        return
+    cards = _open_cards(o)
+    while cards and o.queue:
+        card = min(cards, key=lambda card: len(o.slots.tests_on(card)))
+        test = o.queue.take(partial(_suits, o, card)) if o.slots.has_room(card) else None
         if test is None:
-            return
-        attempts.start_test(run, gpu, test)
-        if not _has_room(gpu):
-            candidates.remove(gpu)
-            del run.with_room[gpu]
+            cards.remove(card)
+        else:
+            o.slots.start(Role.TEST, test, card)
 
 
-def _load(gpu: Gpu) -> int:
-    return len(gpu.running)
+def _open_cards(o: Owners) -> list[GpuKey]:
+    return [card for card in o.slots.with_room() if _is_open(o, card)]
 
 
-def _has_room(gpu: Gpu) -> bool:
-    return (
-        gpu.health is Health.IN_SERVICE
-        and gpu.pool.phase is PoolPhase.READY
-        and len(gpu.running) < (min(gpu.crowd_limits) if gpu.crowd_limits else gpu.workers)
-        and len(gpu.running) < gpu.workers
+def _is_open(o: Owners, card: GpuKey) -> bool:
+    if not (o.cards.is_in_service(card) and o.pools.is_ready(card)) or _awaits_last_word(o, card):
+        return False
+    return not any(_has_its_turn(o, other) for other in _turn_takers(o, card.node))
+
+
+def _awaits_last_word(o: Owners, card: GpuKey) -> bool:
+    """Whether a failure that waits here would end the run, and a control can settle that."""
+    if not (o.ledger.failures(card) and o.tally.has_too_many_failures(o.ledger.failures())):
+        return False
+    return not all(map(o.ledger.lacks_control, o.ledger.waiting(card)))
+
+
+def _turn_takers(o: Owners, node: int) -> list[GpuKey]:
+    return o.cards.on(node) if o.faults.hides_its_card(node) else []
+
+
+def _has_its_turn(o: Owners, card: GpuKey) -> bool:
+    return o.cards.incident(card) is not None and o.cards.is_due_back(card)
+
+
+def _suits(o: Owners, card: GpuKey, placement: Placement) -> bool:
+    if len(o.slots.tests_on(card)) >= placement.crowd_limit:
+        return False
+    return card not in placement.avoid or placement.avoid.issuperset(o.cards.alternatives(card))
+
+
+def _must_yield(o: Owners, trial: Trial) -> bool:
+    """It needs a control or a partner, which only other tests can become."""
+    attempt = o.slots.unsettled(trial.test)
+    if attempt is not None:
+        return attempt.role is Role.TEST and attempt.ended < inf and o.ledger.lacks_control(attempt)
+    return trial.has_repeated and not set(_partners(o, trial)) - trial.partners
+
+
+def _start_trials(o: Owners, trials: list[Trial], per_card: float) -> None:
+    """`per_card` is how many trials a card may hold beside other work. With 0 each is alone."""
+    cards = _open_cards(o)
+    # Alone they take turns, so that one that always hangs is found soon.
+    trials.sort(key=lambda t: (-t.fault_count, len(t.runs) * (per_card == 0), o.queue.rank(t.test)))
+    for trial in trials if cards else ():
+        if not o.slots.may_start(trial.test):
+            continue
+        placement = o.queue.placement(trial.test)
+        placement = placement._replace(avoid=placement.avoid | trial.avoid)
+        fit = [c for c in cards if _has_place(o, c, per_card) and _suits(o, c, placement)]
+        if fit:
+            card = min(fit, key=lambda card: len(o.slots.tests_on(card)))
+            has_verdict = trial.verdict is not None or not o.tally.is_left(trial.test)
+            o.slots.start(Role.REPEAT if has_verdict else Role.TEST, trial.test, card)
+            _keep_company(o, trial)
+
+
+def _has_place(o: Owners, card: GpuKey, per_card: float) -> bool:
+    if not o.slots.has_room(card):
+        return False
+    if per_card:
+        return sum(o.trials.of(a.test) is not None for a in o.slots.tests_on(card)) < per_card
+    return not any(
+        o.slots.tests_on(other) or any(map(o.ledger.is_recent, o.ledger.waiting(other)))
+        for other in _turn_takers(o, card.node) or [card]
     )
 
 
-def _may_start(run: Run, gpu: Gpu) -> bool:
-    if gpu.node.checks_take_turns and any(
-        other.health is Health.RECOVERING and _is_being_checked(run, other)
-        for other in gpu.node.gpus
+def _partners(o: Owners, trial: Trial) -> list[TestId]:
+    """Controls, best first. Those beside which it has faulted come last."""
+    controls = o.controls.usable(o.controls.kind_for(None), None)
+    return sorted((t for t, _ in controls if t != trial.test), key=trial.partners.__contains__)
+
+
+def _keep_company(o: Owners, trial: Trial) -> None:
+    """A partner runs again and again for as long as the suspect's run in company lasts."""
+    attempt = o.slots.unsettled(trial.test)
+    if attempt is None or attempt.role is not Role.REPEAT or not trial.has_repeated:
+        return
+    card = attempt.pool
+    if [*o.slots.tests_on(card)] == [attempt] and o.slots.has_room(card) and _is_open(o, card):
+        partner = next(filter(o.slots.may_start, _partners(o, trial)), None)
+        if partner is not None and not attempt.phase.is_ending:
+            o.slots.start(Role.REPEAT, partner, card)
+
+
+def start_checks(o: Owners, card: GpuKey) -> bool:
+    """Says whether the card has to be looked at again, whatever happens next."""
+    is_out = not o.cards.is_in_service(card)
+    if is_out and (o.slots.is_ending_some(card) or _must_wait_its_turn(o, card)):
+        o.checks.expect(card)
+        return True
+    since = max(o.cards.probe_wanted_since(card), o.pools.unchecked_since(card))
+    since = max(since, o.checks.asked_at(card), _load_probe_due(o, card))
+    is_busy = bool(o.slots.tests_on(card))
+    if o.ledger.is_waiting(card) and (
+        not is_busy or o.agenda.has_come(o.checks.probed_at(card) + limits.RECHECK_SECONDS)
     ):
-        return False  # A test's reset would count against the GPU that is being checked.
-    return not (gpu.held and checks.is_paused(run, gpu)) and not (
-        run.suspects and _awaits_sentence(run, gpu.node)
+        since = max(since, o.ledger.probe_wanted_since(card))
+    o.checks.probe(card, since)
+    if not o.pools.is_ready(card):
+        return True
+    since = o.cards.control_wanted_since(card) if is_out else o.checks.asked_at(card)
+    if since is None:
+        return True
+    is_pressing = is_out or _awaits_last_word(o, card)
+    is_pressing = is_pressing or any(
+        attempt is not None and attempt.role is Role.TEST and attempt.pool == card
+        for attempt in (o.slots.unsettled(trial.test) for trial in o.trials.open)
+        if attempt is not None and attempt.ended < inf
+    )
+    doubted = o.ledger.control_wanted_for(card, is_pressing=is_pressing)
+    since = o.agenda.now if doubted is not None else since
+    return o.checks.control(card, o.checks.kind_for(card, doubted), since) or is_out
+
+
+def _must_wait_its_turn(o: Owners, card: GpuKey) -> bool:
+    """Where resets name no card, a check can tell who causes them only on an empty node."""
+    return _has_its_turn(o, card) and any(
+        other != card and (o.slots.tests_on(other) or o.checks.is_running(other))
+        for other in _turn_takers(o, card.node)
     )
 
 
-def _awaits_sentence(run: Run, node: Node) -> bool:
-    """Another reset would spoil the check on which an accused test's fate hangs."""
-    return any(
-        gpu.accused is not None and not run.has_come(gpu.accused.ended + limits.PATIENCE_SECONDS)
-        for gpu in node.gpus
-    )
-
-
-def _isolation_goes_on(run: Run) -> bool:
-    """A suspect whose result only waits for controls must not keep them from coming."""
-    return bool(run.waiting_suspects) or any(
-        attempt.test in run.suspects
-        for gpu in run.gpus.values()
-        for attempt in (*gpu.running.values(), *(() if gpu.waiting_for_controls else gpu.held))
-    )
-
-
-def _is_being_checked(run: Run, gpu: Gpu) -> bool:
-    """A check could reset the node, and the need for one hints that something just has."""
-    if gpu.check is not None:
-        return not run.has_come(gpu.check.expected_by)
-    if gpu.health is Health.RECOVERING:
-        return not gpu.is_written_off
-    return gpu.health is Health.IN_SERVICE and gpu.wants_probe
-
-
-def _end_spoiled_attempts(run: Run) -> None:
-    """They are not worth the reset that one of them may yet cause."""
-    for attempt in list(run.attempts.values()):
-        if attempt.spoiled_by is not None:
-            attempts.abort(run, attempt)
-
-
-def _place_suspect(run: Run, test: TestId, *, alone: bool) -> None:
-    if run.running >= run.plan.total_workers or not run.queue.group_has_room(test):
-        return
-    record = run.records[test]
-
-    def can_take(gpu: Gpu) -> bool:
-        if not (_has_room(gpu) and _may_start(run, gpu)):
-            return False
-        if record.needs_whole_node and any(_is_being_checked(run, g) for g in gpu.node.gpus):
-            return False
-        if not alone:
-            has_suspect = any(attempt.test in run.suspects for attempt in gpu.running.values())
-            return not has_suspect and len(gpu.running) < (record.crowd_limit or gpu.workers)
-        if record.needs_whole_node or blame.has_node_to_itself(run, gpu.node):
-            return not (gpu.node.running or gpu.node.held)
-        return not (gpu.running or gpu.held)
-
-    def familiarity(gpu: Gpu) -> int:
-        return (gpu.key in record.faulted_on) + (gpu.key in record.alone_on)
-
-    ready = [gpu for gpu in run.with_room if can_take(gpu)]
-    if not ready:
-        return
-    usable = [
-        gpu
-        for gpu in run.gpus.values()
-        if gpu.health is Health.IN_SERVICE or health.is_expected_back(run, gpu)
-    ]
-    gpu = min(ready, key=lambda gpu: (familiarity(gpu), _load(gpu)))
-    if familiarity(gpu) <= min(map(familiarity, usable)):
-        run.waiting_suspects.remove(test)
-        attempts.start_test(run, gpu, test).had_no_other_gpu = len(usable) == 1
+def _load_probe_due(o: Owners, card: GpuKey) -> float:
+    """An outage closes every card of the node, so one probe at a time watches over all loads."""
+    if o.pools.loading_since(card) is None:
+        return -inf
+    cards = o.cards.on(card.node)
+    if any(o.checks.is_running(other) and not o.checks.is_late(other) for other in cards):
+        return -inf
+    is_due = o.agenda.has_come(max(map(o.checks.probed_at, cards)) + limits.LOAD_PROBE_SECONDS)
+    return o.agenda.now if is_due else -inf

@@ -9,24 +9,35 @@ HUSH_SECONDS = 2.0
 """After SIGTERM or SIGINT kills a child, our own may be on its way: Jenkins goes children first."""
 
 PATIENCE_SECONDS = 10.0
-"""How long others wait for a GPU that should be back soon, and spoiled attempts may run on."""
+"""How long to wait for better evidence that may never come."""
+
+LATE_SECONDS = 2.0
+"""By how much a check or a load may overrun before others stop waiting for it."""
 
 ANSWER_SECONDS = 15.0
 """How long a pool may take to end an attempt before it is replaced."""
 
 RECHECK_SECONDS = 0.25
-"""The pause before a GPU that failed its check is checked again."""
+"""The pause between two probes of a card."""
 
-LOAD_GRACE_SECONDS = 2.0
-"""The least time that the first pool waits for the others, whose discovery tests could disturb."""
+LOAD_PROBE_SECONDS = 1.0
+"""How often a node is probed while configs load, so that no outage fits between two probes."""
 
-CHECK_CREDIT_PER_ATTEMPT = 0.15
-"""A control costs one credit. This keeps controls under a quarter of all executions."""
+LEAST_CHECK_SECONDS = 5.0
+TRIAL_STALL_SECONDS = 3.0
+TRIAL_SECONDS = 60.0
+TRIAL_RUNS = 5
 
-ROUNDS_WITHOUT_CONTROLS = 3
-STRIKES_PER_GPU = 2
-RESETS_PER_NODE = 20
-OUTAGES_PER_NODE = 20
-FAILURES_PER_POOL = 3
+RESULTS_PER_CONTROL = 5
+FAULTS_TO_CONVICT = 3
+PARTNERS_TO_CONVICT = 3
+STRIKES_PER_CARD = 2
+INCIDENTS_PER_CARD = 3
+FAILED_CONTROLS_PER_CARD = 3
+FAULTED_CONTROLS_PER_NODE = 8
+"""In a row. A commit that makes every test hang half the time seldom gets this far."""
+
+FAULTS_PER_NODE = 20
+EXITS_PER_POOL = 3
 LOSSES_PER_TEST = 3
 VOIDS_PER_TEST = 40

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from gpushard.model.decisions import VoidReason
 from gpushard.model.records import Capacity
 from gpushard.model.suite import Test, TestId
 
@@ -12,6 +13,7 @@ class EarlierPass(NamedTuple):
     test: TestId
     seconds: float
     programs: str
+    opened_gpu: bool
 
 
 @dataclass(frozen=True)
@@ -20,8 +22,13 @@ class Earlier:
 
     started: frozenset[TestId] = frozenset()
     faults: Mapping[TestId, int] = field(default_factory=dict)
+    """How often each test was a suspect."""
+    on_trial: frozenset[TestId] = frozenset()
+    voids: Sequence[tuple[TestId, VoidReason]] = ()
     passes: Sequence[EarlierPass] = ()
     failures: int = 0
+    incident_stops: int = 0
+    """How many of them `--max-incidents` stopped."""
 
 
 @dataclass(frozen=True)
@@ -38,4 +45,6 @@ class Plan:
     max_failures: int | None = None
     max_time: float | None = None
     ignore_failures: bool = False
+    is_rerun: bool = False
+    """The tests have probably run in this tree before, so each needs a fresh `%t`."""
     earlier: Earlier = Earlier()

@@ -36,6 +36,8 @@ class Policy(Struct, frozen=True):
     """None leaves it to lit's `--max-failures`."""
     fail_on_incident: bool = False
     max_incidents: int = 5
+    recovers: bool = True
+    """False for tools that only watch: every attempt is final, and plans may follow each other."""
 
 
 class Settings(Struct, frozen=True):

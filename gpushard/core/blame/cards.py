@@ -1,0 +1,346 @@
+"""May this card be used: rule 4. What follows a card is the card's.
+
+    STARTING --a good check--> IN_SERVICE <--a good check-- RECOVERING
+    a fault on its node, a failed control, or no memory --> RECOVERING
+    a difference from its neighbours --> QUARANTINED
+    what happens on every card, or a node that is lost --> RETIRED
+
+A card is quarantined if it fails its checks for the recovery timeout, if two checks in a row fault
+or fail on it alone, or if it alone is named in three incidents.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from math import inf
+
+from msgspec import Struct
+
+from gpushard.core import limits
+from gpushard.core.agenda import Agenda
+from gpushard.core.attempt import AttemptState, Role, lost
+from gpushard.core.blame.checks import Checks
+from gpushard.core.blame.controls import Controls
+from gpushard.core.blame.incidents import Incidents, IncidentState
+from gpushard.core.blame.ledger import Ledger
+from gpushard.core.blame.trials import Trials
+from gpushard.core.work.pools import Pools
+from gpushard.core.work.slots import Slots
+from gpushard.model.decisions import Blame, CheckConcluded, Health, HealthChanged, IncidentKind
+from gpushard.model.gpus import UNPINNED, GpuKey
+from gpushard.model.settings import Policy
+from gpushard.model.suite import TestId
+
+_GONE = (Health.QUARANTINED, Health.RETIRED)
+_QUOTED_LINES, _QUOTED_CHARACTERS = 8, 600
+
+
+class _CardState(Struct):
+    health: Health = Health.STARTING
+    since: float = 0.0
+    """When it came into service; or, while it is out, from when a check can bring it back."""
+    incident: IncidentState | None = None
+    needs_control: bool = False
+    """There is something against it, and it was not merely near a reset."""
+    failing_since: float = inf
+    lone_failures: int = 0
+    """Checks that it has failed while a neighbour was in service."""
+    strikes: int = 0
+    failed_controls: set[TestId] = set()
+    """Since a test last passed on it."""
+
+
+class Cards:
+    def __init__(
+        self,
+        agenda: Agenda,
+        policy: Policy,
+        cards: Collection[GpuKey],
+        slots: Slots,
+        pools: Pools,
+        controls: Controls,
+        checks: Checks,
+        ledger: Ledger,
+        incidents: Incidents,
+        trials: Trials,
+    ) -> None:
+        self._agenda, self._policy, self._slots, self._pools = agenda, policy, slots, pools
+        self._controls, self._checks, self._ledger = controls, checks, ledger
+        self._incidents, self._trials = incidents, trials
+        self._cards = {card: _CardState() for card in cards}
+        self._faulted_controls: Counter[int] = Counter()
+        self._last_cause = ""
+
+    def __iter__(self) -> Iterator[GpuKey]:
+        """The cards that are still in the run."""
+        return (card for card, state in self._cards.items() if state.health not in _GONE)
+
+    def on(self, node: int) -> list[GpuKey]:
+        return [card for card in self if card.node == node]
+
+    def is_in_service(self, card: GpuKey) -> bool:
+        return self._cards[card].health is Health.IN_SERVICE
+
+    def is_gone(self, card: GpuKey) -> bool:
+        return self._cards[card].health in _GONE
+
+    def incident(self, card: GpuKey) -> IncidentState | None:
+        return self._cards[card].incident
+
+    def is_failing(self, card: GpuKey) -> bool:
+        """One failure could be the end of a reset's window, so it takes two."""
+        return self._cards[card].lone_failures > 1
+
+    def is_due_back(self, card: GpuKey) -> bool:
+        """Whether it is out, and nothing but its next check keeps it so."""
+        is_out = self._cards[card].health in (Health.STARTING, Health.RECOVERING)
+        return is_out and not self.is_failing(card) and not self._waits_for_suspects(card)
+
+    def is_expected(self, card: GpuKey) -> bool:
+        """Whether work that would best run on it should wait for it."""
+        return self.is_due_back(card) and self._is_prompt(card)
+
+    def _is_prompt(self, card: GpuKey) -> bool:
+        return self._pools.is_nearly_ready(card) or not self._checks.is_late(card)
+
+    def alternatives(self, card: GpuKey) -> list[GpuKey]:
+        """The other cards on which a test could run now, or very soon."""
+        return [
+            other
+            for other in self
+            if other != card
+            and (self.is_in_service(other) or (other.node == card.node and self.is_expected(other)))
+        ]
+
+    def is_all_that_works(self, cards: set[GpuKey]) -> bool:
+        working = [card for card in self if self.is_in_service(card)]
+        return bool(working) and all(cards.issuperset([c, *self.alternatives(c)]) for c in working)
+
+    def why_none_is_left(self) -> str | None:
+        return self._last_cause if self._last_cause and not any(self) else None
+
+    def may_load(self, card: GpuKey) -> bool:
+        """A config may need the GPU, so after a fault the pool waits for a good probe."""
+        state = self._cards[card]
+        return state.incident is None or self._checks.probed_at(card) >= state.since
+
+    def take_out(
+        self, card: GpuKey, incident: IncidentState | None, *, needs_control: bool
+    ) -> None:
+        state = self._cards[card]
+        state.since, state.needs_control = self._agenda.now, state.needs_control or needs_control
+        self._checks.expect(card)
+        if incident is not None:
+            self._checks.start_over(card, limits.RECHECK_SECONDS)
+            # After a reset every check fails for a while, so earlier failures no longer add up.
+            state.failing_since, state.lone_failures = inf, 0
+            if state.incident is None or card in incident.cards:
+                state.incident = incident
+        if state.health is not Health.RECOVERING:
+            self._change(card, Health.RECOVERING)
+
+    def require_control(self, card: GpuKey) -> None:
+        self._cards[card].needs_control |= not self.is_in_service(card)
+
+    def tend(self, card: GpuKey) -> None:
+        state, checks = self._cards[card], self._checks
+        if state.health is Health.IN_SERVICE:
+            self._slots.grant_slots(card)
+        elif state.health in _GONE or self._slots.is_ending_some(card):
+            pass  # Their end may be what frees the card, or what resets it.
+        elif self._waits_for_suspects(card):
+            state.failing_since = inf
+            checks.expect(card)
+        elif self._alone_keeps_faulting(card):
+            self._quarantine(card, "it keeps faulting under tests that pass on other GPUs")
+        elif self._pools.is_ready(card) and checks.probed_at(card) >= state.since:
+            kind = checks.kind_for(card)
+            if state.needs_control and checks.has_passed(card, kind, state.since):
+                self._put_in_service(card, "a test that had passed passes again")
+            elif not (state.needs_control and checks.has_control(card, kind)):
+                detail = "the probe passes" if checks.has_probe(card) else "the device opens"
+                self._put_in_service(card, detail)
+
+    def control_wanted_since(self, card: GpuKey) -> float | None:
+        """For a card that is out. None while no control may run on it."""
+        state = self._cards[card]
+        if self._checks.probed_at(card) < state.since or self._waits_for_suspects(card):
+            return None
+        return state.since if state.needs_control else -inf
+
+    def probe_wanted_since(self, card: GpuKey) -> float:
+        return -inf if self.is_in_service(card) else self._cards[card].since
+
+    def _has_suspects(self, card: GpuKey) -> bool:
+        """Whether it was named again or failed a control, and the trials are not over."""
+        trials = [trial for trial in self._trials.open if card in trial.avoid]
+        is_named_again = bool(trials) and len(self._incidents.naming(card)) > 1
+        return is_named_again or any(card in trial.doubts for trial in trials)
+
+    def _waits_for_suspects(self, card: GpuKey) -> bool:
+        return self._has_suspects(card) and any(
+            self.is_in_service(other)
+            or (
+                other.node == card.node
+                and self._is_prompt(other)
+                and not (self.is_failing(other) or self._has_suspects(other))
+            )
+            for other in self
+            if other != card
+        )
+
+    def _alone_keeps_faulting(self, card: GpuKey) -> bool:
+        named = [i for i in self._incidents.unexplained() if i.node == card.node and i.cards]
+        shown = [i for i in named if self._trials.have_passed_elsewhere(i, card)]
+        is_alone = all(incident.cards == {card} for incident in named)
+        return is_alone and len(shown) >= limits.INCIDENTS_PER_CARD and bool(self.alternatives(card))
+
+    def _put_in_service(self, card: GpuKey, detail: str) -> None:
+        state = self._cards[card]
+        if self._checks.has_gpu(card):
+            self._agenda.emit(CheckConcluded(card, True, detail, _id(state.incident)))
+        self._change(card, Health.IN_SERVICE)
+        self._cards[card] = _CardState(
+            Health.IN_SERVICE, self._agenda.now, failed_controls=state.failed_controls
+        )
+        self._slots.grant_slots(card)
+
+    def note_pass(self, attempt: AttemptState) -> None:
+        if self._controls.may_use_gpu(attempt) or attempt.role is Role.CONTROL:
+            self._faulted_controls.pop(attempt.pool.node, None)
+            for card in attempt.cards:
+                self._cards[card].failed_controls.clear()
+
+    def check_failed(self, card: GpuKey, began: float, detail: str) -> None:
+        state = self._cards[card]
+        assert state.incident is not None
+        self._incidents.add_failure(state.incident, card)
+        if not self._has_failed_too_long(card, began, detail):
+            return
+        reason = f"it was not back after {self._policy.recovery_timeout:g} s: {detail}"
+        others = [self._cards[other] for other in self.on(card.node) if other != card]
+        if others and all(other.failing_since < inf for other in others):
+            self.retire(card.node, f"no GPU of the node works; the first failed because {reason}")
+        else:
+            self._quarantine(card, reason)
+
+    def gave_no_verdict(self, step: AttemptState, detail: str) -> None:
+        """A check never competes with tests: beside them, it waits until one of them ends."""
+        card = step.pool
+        self._ledger.give_no_verdict(card)
+        if self._slots.holders(card) and not step.was_terminated:
+            self._checks.start_over(card, inf)
+            return
+        self.take_out(card, None, needs_control=step.role is Role.CONTROL)
+        self._cards[card].incident = None  # No fault explains this, and no fault follows from it.
+        self._clear(card)
+        pause = limits.HUSH_SECONDS if step.was_terminated else 4 * limits.RECHECK_SECONDS
+        if self._has_failed_too_long(card, step.began, detail, pause):
+            reason = f"for {self._policy.recovery_timeout:g} s {detail}"
+            self._last_cause = f"no GPU is left; on {_name(card)}, {reason}"
+            self._remove(card, Health.RETIRED, reason)
+
+    def _has_failed_too_long(
+        self, card: GpuKey, began: float, detail: str, pause: float = limits.RECHECK_SECONDS
+    ) -> bool:
+        state, now = self._cards[card], self._agenda.now
+        self._agenda.emit(CheckConcluded(card, False, detail, _id(state.incident)))
+        state.since, state.failing_since = now, min(state.failing_since, now)
+        state.lone_failures += any(
+            self.is_in_service(other) and self._cards[other].since <= began
+            for other in self.on(card.node)
+        )
+        self._checks.start_over(card, pause)
+        if self.is_failing(card):
+            self._clear(card)
+        return now >= state.failing_since + self._policy.recovery_timeout
+
+    def control_failed(self, control: AttemptState) -> None:
+        """It failed by itself, with no fault. That alone says nothing against the card."""
+        card = control.pool
+        self._controls.drop(control.test, card)
+        self._trials.doubt(control)
+        self.take_out(card, None, needs_control=True)
+        state = self._cards[card]
+        state.failed_controls.add(control.test)
+        detail = "a test that had passed now fails on it"
+        self._agenda.emit(CheckConcluded(card, False, detail, _id(state.incident)))
+        if all(
+            len(self._cards[other].failed_controls) >= limits.FAILED_CONTROLS_PER_CARD
+            or self.is_failing(other)
+            for other in self.on(card.node)
+        ):
+            lines = [line.strip() for line in control.ending.result.output.splitlines()]
+            words = " | ".join([*filter(None, lines)][-_QUOTED_LINES:])[-_QUOTED_CHARACTERS:]
+            cause = "tests that had passed now fail on every GPU, as on a full disk"
+            self.retire(card.node, f"{cause}; the last ended with: {words}" if words else cause)
+
+    def control_faulted(self, control: AttemptState) -> None:
+        self._trials.doubt(control)
+        node = control.pool.node
+        self._faulted_controls[node] += 1
+        if self._faulted_controls[node] >= limits.FAULTED_CONTROLS_PER_NODE:
+            self.retire(node, "tests that had passed now keep faulting, and no GPU passes one")
+
+    def strike(self, card: GpuKey, reason: str) -> None:
+        """Its probe alone has reset it, or a control that failed on it has passed elsewhere."""
+        state = self._cards[card]
+        state.strikes += state.health is Health.RECOVERING
+        if state.strikes >= limits.STRIKES_PER_CARD and state.health not in _GONE:
+            self._quarantine(card, reason)
+
+    def is_undecided(self, card: GpuKey) -> bool:
+        """Whether its next check, which is about to come, may show it bad."""
+        if not (self._cards[card].needs_control and self.is_expected(card)):
+            return False
+        return any(map(self.is_in_service, self.on(card.node)))
+
+    def report_the_failing(self) -> None:
+        """At the end of the run, for the cards that are still out."""
+        for card in list(self):
+            incident = self._cards[card].incident
+            if incident is None or incident.blame is Blame.TEST:
+                continue
+            is_stuck = incident.kind is IncidentKind.STALL and card in incident.cards
+            is_stuck &= self._checks.is_running(card) and self._checks.is_late(card)
+            if self.is_failing(card) or (is_stuck and self.alternatives(card)):
+                self._quarantine(card, "it was still failing its checks when the run ended")
+
+    def _quarantine(self, card: GpuKey, reason: str) -> None:
+        self._cards[card].incident = self._incidents.blame_card(card, reason)
+        self._last_cause = f"no GPU is left; {_name(card)} was quarantined because {reason}"
+        self._remove(card, Health.QUARANTINED, reason)
+
+    def retire(self, node: int, reason: str, incident: IncidentState | None = None) -> None:
+        for card in self.on(node):
+            state = self._cards[card]
+            incident = state.incident = incident or state.incident
+            self._last_cause = reason
+            self._remove(card, Health.RETIRED, reason)
+
+    def _remove(self, card: GpuKey, health: Health, reason: str) -> None:
+        self._change(card, health, reason)
+        self._checks.start_over(card, inf)
+        self._pools.stop(card)
+        self._ledger.void_waiting(card)
+        for attempt in self._slots.in_pool(card):
+            self._slots.finish(attempt, lost(attempt.id, -9), void=True)
+            self._ledger.judge(attempt, is_spoiled=True, has_alternative=False)
+
+    def _clear(self, card: GpuKey) -> None:
+        """It may be out for long, so its work goes to the others."""
+        self._ledger.void_waiting(card)
+        for attempt in self._slots.tests_on(card):
+            self._slots.kill(attempt)
+
+    def _change(self, card: GpuKey, health: Health, reason: str = "") -> None:
+        state = self._cards[card]
+        state.health = health
+        self._agenda.emit(HealthChanged(card, health, reason, _id(state.incident)))
+
+
+def _id(incident: IncidentState | None) -> int | None:
+    return incident.id if incident else None
+
+
+def _name(card: GpuKey) -> str:
+    return "the pool" if card.gpu == UNPINNED else f"GPU {card.gpu}"

@@ -1,0 +1,162 @@
+"""Is this card good now: runs probes and controls, and keeps the time of the latest good ones.
+
+A check is the probe and a control, whichever of the two exist. It vouches for all that had ended
+when it began. Any plain pass of a test that uses the GPU serves as a control.
+"""
+
+from collections.abc import Mapping
+from math import inf
+
+from msgspec import Struct
+
+from gpushard.core import limits
+from gpushard.core.agenda import Agenda
+from gpushard.core.attempt import AttemptState, Role
+from gpushard.core.blame.controls import ON_GPU, Controls, Kind
+from gpushard.core.work.slots import Slots
+from gpushard.model.decisions import Warned
+from gpushard.model.events import ProbeOutcome
+from gpushard.model.gpus import GpuKey
+from gpushard.model.settings import Policy
+
+_NO_PROBE = (
+    "there is no health probe, since no GPU runtime library was found, so only tests that have "
+    "passed can show a GPU to be bad; set ROCM_PATH, or give --probe-command"
+)
+
+
+class _CheckState(Struct):
+    probed_at: float
+    """When the latest probe began, if it was good. Infinite where there is no GPU to check."""
+    passed_at: dict[Kind, float] = {}
+    """When the latest plain pass of each kind began."""
+    steps: dict[Role, AttemptState] = {}
+    kind: Kind | None = None
+    """Of its latest control."""
+    asked_at: float = -inf
+    """When its tests last stalled."""
+    not_before: float = 0.0
+    expected_by: float = 0.0
+    """When the latest step should have answered, if all is well."""
+
+
+class Checks:
+    def __init__(
+        self,
+        agenda: Agenda,
+        policy: Policy,
+        slots: Slots,
+        controls: Controls,
+        has_gpu: Mapping[GpuKey, bool],
+    ) -> None:
+        self._agenda, self._policy, self._slots, self._controls = agenda, policy, slots, controls
+        self._cards = {card: _CheckState(-inf if has else inf) for card, has in has_gpu.items()}
+        self._probe_seconds = inf
+        self._without_probe: set[int] = set()
+
+    def has_gpu(self, card: GpuKey) -> bool:
+        return self._cards[card].probed_at < inf
+
+    def has_probe(self, card: GpuKey) -> bool:
+        """Whether the probe tries the card, and does not merely open it."""
+        return card.node not in self._without_probe
+
+    def probed_at(self, card: GpuKey) -> float:
+        return self._cards[card].probed_at
+
+    def kind_for(self, card: GpuKey, attempt: AttemptState | None = None) -> Kind:
+        kind, latest = self._controls.kind_for(attempt), self._cards[card].kind
+        return kind if attempt or latest is None or kind == ON_GPU else latest
+
+    def has_control(self, card: GpuKey, kind: Kind) -> bool:
+        return self.has_gpu(card) and bool(self._controls.usable(kind, card))
+
+    def has_passed(self, card: GpuKey, kind: Kind, since: float) -> bool:
+        state = self._cards[card]
+        return state.probed_at == inf or state.passed_at.get(kind, -inf) >= since
+
+    def is_running(self, card: GpuKey) -> bool:
+        return bool(self._cards[card].steps)
+
+    def is_late(self, card: GpuKey) -> bool:
+        return self._agenda.has_come(self._cards[card].expected_by)
+
+    def probe(self, card: GpuKey, since: float) -> None:
+        """Sees to it that a probe begins at `since` or later."""
+        state = self._cards[card]
+        if state.probed_at < since and self._may_start(state, Role.PROBE):
+            seconds = self._allow(state, self._probe_seconds)
+            state.steps[Role.PROBE] = self._slots.start_probe(card, seconds)
+
+    def control(self, card: GpuKey, kind: Kind, since: float) -> bool:
+        """The same for a control. True if it must wait for one that is running elsewhere."""
+        state = self._cards[card]
+        if self.has_passed(card, kind, since) or not self._may_start(state, Role.CONTROL):
+            return False
+        usable = self._controls.usable(kind, card)
+        for test, usual in usable:
+            if self._slots.may_start(test):
+                seconds = max(self._allow(state, usual), 3 * usual)
+                state.steps[Role.CONTROL] = self._slots.start(Role.CONTROL, test, card, seconds)
+                state.kind = kind
+                return False
+        return bool(usable)
+
+    def _may_start(self, state: _CheckState, role: Role) -> bool:
+        return role not in state.steps and self._agenda.has_come(state.not_before)
+
+    def _allow(self, state: _CheckState, usual_seconds: float) -> float:
+        """The time limit of a step that begins now."""
+        policy = self._policy
+        expected = 3 * usual_seconds if usual_seconds < inf else limits.PATIENCE_SECONDS
+        state.expected_by = self._agenda.now + expected + limits.LATE_SECONDS
+        longest = max(limits.LEAST_CHECK_SECONDS, policy.stall_timeout / 2, 10 * usual_seconds)
+        return min(longest, policy.recovery_timeout)
+
+    def probe_passed(self, probe: AttemptState, outcome: ProbeOutcome) -> None:
+        self._cards[probe.pool].probed_at = probe.began
+        self._probe_seconds = probe.ended - probe.began
+        if outcome is ProbeOutcome.ONLY_OPENED:
+            if not self._without_probe:
+                self._agenda.emit(Warned(_NO_PROBE))
+            self._without_probe.add(probe.pool.node)
+
+    def note_pass(self, attempt: AttemptState) -> None:
+        for state in map(self._cards.__getitem__, attempt.cards):
+            if attempt.role is Role.CONTROL and state.kind is not None:
+                kind = state.kind
+            else:
+                kind = ON_GPU if attempt.has_opened_gpu else attempt.ending.programs
+            state.passed_at[kind] = max(state.passed_at.get(kind, -inf), attempt.began)
+
+    def step_ended(self, step: AttemptState) -> None:
+        steps = self._cards[step.pool].steps
+        if steps.get(step.role) is step:
+            del steps[step.role]
+
+    def start_over(self, card: GpuKey, pause: float) -> None:
+        """Ends the card's steps, and forgets its probe. An infinite pause lasts until `resume`."""
+        state = self._cards[card]
+        for step in state.steps.values():
+            self._slots.kill(step)
+        state.steps.clear()
+        state.probed_at = inf if state.probed_at == inf else -inf
+        state.not_before = self._agenda.now + pause
+        self.expect(card)
+
+    def expect(self, card: GpuKey) -> None:
+        state = self._cards[card]
+        state.expected_by = max(state.expected_by, self._agenda.now + limits.LATE_SECONDS)
+
+    def ask(self, card: GpuKey) -> None:
+        """A stall only asks for a check."""
+        self._cards[card].asked_at = self._agenda.now
+        self.resume(card)
+
+    def asked_at(self, card: GpuKey) -> float:
+        return self._cards[card].asked_at
+
+    def resume(self, card: GpuKey) -> None:
+        state = self._cards[card]
+        if state.not_before == inf:
+            state.not_before = 0.0

@@ -1,0 +1,84 @@
+"""Controls: short tests that have passed plainly and use the GPU, and so can try a card.
+
+A test uses the GPU if it was seen with the device open. Until some test has been seen so, the look
+may be blind here, and a control is a test that runs the same programs as the one in doubt.
+"""
+
+from collections import Counter, defaultdict
+
+from gpushard.core.attempt import AttemptState
+from gpushard.model.gpus import GpuKey
+from gpushard.model.plan import Plan
+from gpushard.model.suite import TestId
+
+Kind = str
+"""The programs that a test runs, or `ON_GPU`."""
+
+ON_GPU: Kind = "\0"
+_KEPT_PER_KIND = 16
+
+
+class Controls:
+    def __init__(self) -> None:
+        self._is_blind = True
+        self._seconds: dict[Kind, dict[TestId, float]] = defaultdict(dict)
+        self._passes: Counter[Kind] = Counter()
+        self._demerits: Counter[TestId] = Counter()
+        self._failed_on: dict[TestId, set[GpuKey]] = {}
+
+    def note_open(self) -> None:
+        self._is_blind = False
+
+    def may_use_gpu(self, attempt: AttemptState) -> bool:
+        return attempt.has_opened_gpu or self._is_blind
+
+    def kind_for(self, attempt: AttemptState | None) -> Kind:
+        """The kind of test whose pass speaks for the card on which this attempt ran."""
+        if not self._is_blind:
+            return ON_GPU
+        programs = attempt.ending.programs if attempt else ""
+        if attempt and programs and (attempt.lines or programs in self._passes):
+            return programs
+        return max(self._passes, key=self._passes.__getitem__, default="")
+
+    def take_plan(self, plan: Plan) -> None:
+        for earlier in plan.earlier.passes:
+            self.offer(*earlier)
+
+    def offer(self, test: TestId, seconds: float, programs: str, opened_gpu: bool) -> bool:
+        """Says whether controls of its kind are still scarce, so that some card may want it."""
+        self._is_blind &= not opened_gpu
+        if not (opened_gpu or self._is_blind):
+            return False
+        kind = ON_GPU if opened_gpu else programs
+        self._passes[kind] += 1
+        self._seconds[kind][test] = seconds
+        if len(self._seconds[kind]) > 2 * _KEPT_PER_KIND:
+            self._seconds[kind] = dict(self._best_first(kind)[:_KEPT_PER_KIND])
+        return self._passes[kind] <= _KEPT_PER_KIND
+
+    def has_had(self, kind: Kind) -> bool:
+        return kind in self._passes
+
+    def usable(self, kind: Kind, card: GpuKey | None) -> list[tuple[TestId, float]]:
+        """With their durations, best first. None has failed on that card."""
+        return [c for c in self._best_first(kind) if card not in self._failed_on.get(c[0], ())]
+
+    def _best_first(self, kind: Kind) -> list[tuple[TestId, float]]:
+        return sorted(self._seconds[kind].items(), key=lambda c: (self._demerits.get(c[0], 0), c[1]))
+
+    def distrust(self, test: TestId) -> None:
+        """It has faulted. That may be the card's doing, so the others merely go first."""
+        self._demerits[test] += 1
+
+    def drop(self, test: TestId, card: GpuKey) -> None:
+        """It has failed there, and some tests pass only once."""
+        self.distrust(test)
+        self._failed_on.setdefault(test, set()).add(card)
+
+    def restore(self, test: TestId) -> None:
+        self._failed_on.pop(test, None)
+
+    def withdraw(self, test: TestId) -> None:
+        for kept in self._seconds.values():
+            kept.pop(test, None)

@@ -1,0 +1,263 @@
+"""From a line, a reset counter or a failed check to a fault: what it spoils, and who is suspect."""
+
+from collections import Counter
+from collections.abc import Mapping
+from math import inf
+
+from msgspec import Struct
+
+from gpushard.core import limits
+from gpushard.core.agenda import Agenda
+from gpushard.core.attempt import AttemptState, Role
+from gpushard.core.blame.cards import Cards
+from gpushard.core.blame.checks import Checks
+from gpushard.core.blame.controls import Controls
+from gpushard.core.blame.incidents import Incidents, IncidentState
+from gpushard.core.blame.ledger import Ledger
+from gpushard.core.blame.trials import Trials
+from gpushard.core.work.pools import Pools
+from gpushard.core.work.slots import Slots
+from gpushard.model.decisions import IncidentKind, ResetCounted, Suspected
+from gpushard.model.events import FaultSeen, NodeLost, ResetWitnessed
+from gpushard.model.gpus import FaultClass, GpuKey
+
+_KINDS = {FaultClass.RESET: IncidentKind.HANG, FaultClass.DEVICE: IncidentKind.DEVICE_ERROR}
+
+
+class _FaultState(Struct, eq=False):
+    incident: IncidentState
+    at: float
+    present: list[AttemptState]
+    """What was running on the node, or had only just ended."""
+    cards: set[GpuKey] = set()
+    named: set[int | None] = set()
+    """The GPUs that a line, a counter or a deadline named. None is one that we cannot open."""
+    is_witnessed: bool = False
+    accused: set[AttemptState] = set()
+
+
+class Faults:
+    def __init__(
+        self,
+        agenda: Agenda,
+        card_of: Mapping[GpuKey, GpuKey],
+        slots: Slots,
+        pools: Pools,
+        controls: Controls,
+        checks: Checks,
+        ledger: Ledger,
+        incidents: Incidents,
+        trials: Trials,
+        cards: Cards,
+    ) -> None:
+        """`card_of` has each GPU of the run. One unpinned card stands for all of its node's."""
+        self._agenda, self._card_of, self._slots, self._pools = agenda, card_of, slots, pools
+        self._controls, self._checks, self._ledger = controls, checks, ledger
+        self._incidents, self._trials, self._cards = incidents, trials, cards
+        self._latest: dict[int, _FaultState] = {}
+        self._counts: Counter[int] = Counter()
+        self._spoiled: dict[AttemptState, _FaultState] = {}
+
+    def has_spoiled(self, attempt: AttemptState) -> bool:
+        return attempt in self._spoiled
+
+    def hides_its_card(self, node: int) -> bool:
+        """Whether resets name no card here, so that only one thing at a time can tell."""
+        fault = self._latest.get(node)
+        return fault is not None and not fault.named and any(a.looks_reset for a in fault.present)
+
+    def line_seen(self, event: FaultSeen, alive_since: float) -> None:
+        """Every process that a reset aborts prints it, so most lines are echoes of a known one."""
+        line, node = event.fault, event.gpu.node
+        if line.category not in _KINDS:
+            return
+        index = line.gpu
+        if index is None and not line.foreign and line.category is FaultClass.DEVICE:
+            index = event.gpu.gpu
+        names = [index] if index is not None or line.foreign else []
+        fault, card = self._latest.get(node), self._card(node, index)
+        if fault is None or alive_since > fault.at:
+            self._begin(node, _KINDS[line.category], line.line, names)
+        elif names and index not in fault.named:
+            if card is not None and self._cards.is_in_service(card):
+                self._begin(node, _KINDS[line.category], line.line, names)
+            else:
+                self._name(fault, index)
+
+    def reset_witnessed(self, event: ResetWitnessed) -> None:
+        """The counters of a hive move together, and so name no card."""
+        node, fault = event.node, self._latest.get(event.node)
+        ours = {self._card(node, index) for index in event.gpus} - {None}
+        names = [] if len(event.gpus) > 1 and ours else [event.gpus[0]]
+        if fault is not None and not fault.is_witnessed and self._is_known(fault, event):
+            if names and not fault.named:
+                self._name(fault, names[0])
+        else:
+            gpus = ", ".join(map(str, event.gpus))
+            evidence = f"the kernel counted a reset of GPU {gpus}"
+            fault = self._begin(node, IncidentKind.HANG, evidence, names)
+        if fault is not None:
+            fault.is_witnessed = True
+
+    def _is_known(self, fault: _FaultState, event: ResetWitnessed) -> bool:
+        age = self._agenda.now - fault.at
+        if age < (limits.PATIENCE_SECONDS if fault.named & {*event.gpus} else 2 * limits.NEWS_SECONDS):
+            return True
+        return not any(map(self._cards.is_in_service, self._cards.on(event.node)))
+
+    def check_failed(
+        self, card: GpuKey, began: float, detail: str, step: AttemptState | None = None
+    ) -> None:
+        """It is a new fault unless the card is known to be out, and has not opened since."""
+        fault, is_overdue = self._latest.get(card.node), step is not None and step.ended == inf
+        is_probe = step is not None and step.role is Role.PROBE and not is_overdue
+        is_reset = is_probe and step is not None and step.looks_reset
+        has_opened = is_probe and self._checks.probed_at(card) > -inf
+        if fault is None or self._cards.incident(card) is None or is_reset or has_opened:
+            kind = IncidentKind.STALL if is_overdue else IncidentKind.FAILED_CHECK
+            kind = kind if step else IncidentKind.POOL_LOST
+            self._begin(card.node, kind, detail, [card.gpu] * is_overdue, card, step)
+        elif step is not None and step.role is Role.CONTROL:
+            self._controls.distrust(step.test)
+        if not self._cards.is_gone(card):
+            self._cards.check_failed(card, began, detail)
+
+    def node_lost(self, event: NodeLost) -> None:
+        if self._cards.on(event.node):
+            kind = IncidentKind.NODE_LOST
+            incident = self._incidents.open(kind, event.node, event.cause, is_named=True)
+            cause = f"no node is left; the last was lost: {event.cause}"
+            self._cards.retire(event.node, cause, incident)
+
+    def _card(self, node: int, index: int | None) -> GpuKey | None:
+        return None if index is None else self._card_of.get(GpuKey(node, index))
+
+    def _begin(
+        self,
+        node: int,
+        kind: IncidentKind,
+        evidence: str,
+        names: list[int] | list[int | None],
+        failed: GpuKey | None = None,
+        step: AttemptState | None = None,
+    ) -> _FaultState | None:
+        """A reset reaches the whole node, and a failed check may be the only sign of one."""
+        cards = self._cards.on(node)
+        if not cards:
+            return None
+        card = self._card(node, names[0]) if names else failed
+        incident = self._incident_to_join(node, card) or self._incidents.open(
+            kind, node, evidence, card, names[0] if names else None, is_named=bool(names)
+        )
+        present = [a for a in self._slots.running if a.pool.node == node]
+        present += [a for c in cards for a in self._ledger.waiting(c) if self._ledger.is_recent(a)]
+        present += [step] if step is not None and step not in present else []
+        fault = self._latest[node] = _FaultState(incident, self._agenda.now, present)
+        for attempt in (*present, *(a for c in cards for a in self._ledger.waiting(c))):
+            is_ours = attempt.role is not Role.PROBE and self._slots.unsettled(attempt.test)
+            if is_ours is attempt and not (attempt.phase.is_ending and attempt in self._spoiled):
+                self._spoiled[attempt] = fault
+        if kind in _KINDS.values():
+            self._agenda.emit(ResetCounted(incident.id, evidence))
+        if (expired := self._ledger.just_expired(card)) is not None:
+            # Killing a test at its timeout is what reset the card.
+            self._agenda.emit(Suspected(incident.id, expired.test, expired.id))
+            self._incidents.blame_test(incident)
+            fault.accused.update(present)
+        self._take_all_out(fault)
+        if names:
+            self._name(fault, names[0])
+        elif failed is not None:
+            self._suspect_card(fault, failed)
+        self._counts[node] += 1
+        if self._counts[node] >= limits.FAULTS_PER_NODE:
+            cause = f"the node has had {self._counts[node]} GPU resets or outages"
+            self._cards.retire(node, cause, incident)
+        return fault
+
+    def _incident_to_join(self, node: int, card: GpuKey | None) -> IncidentState | None:
+        """Faults join an incident until the node, or the card that they name, works again."""
+        own = self._cards.incident(card) if card else None
+        if own is not None and card in own.cards:
+            return own
+        cards = self._cards.on(node)
+        is_out = all(map(self._cards.incident, cards))
+        return self._latest[node].incident if is_out and node in self._latest else None
+
+    def _take_all_out(self, fault: _FaultState) -> None:
+        for card in self._cards.on(fault.incident.node):
+            self._cards.take_out(card, fault.incident, needs_control=False)
+            self._pools.void_load(card)
+            self._ledger.void_waiting(card)
+
+    def _name(self, fault: _FaultState, index: int | None) -> None:
+        card = self._card(fault.incident.node, index)
+        if not fault.named:
+            fault.cards &= {card}
+        fault.named.add(index)
+        self._incidents.name(fault.incident, card, index)
+        if card is not None and not self._cards.is_gone(card):
+            self._suspect_card(fault, card)
+
+    def _suspect_card(self, fault: _FaultState, card: GpuKey) -> None:
+        self._cards.take_out(card, fault.incident, needs_control=True)
+        fault.cards.add(card)
+        for attempt in [a for a in fault.present if card in a.cards]:
+            if attempt.role is Role.PROBE:
+                self._examine_probe(fault, attempt)
+            elif attempt.ended == inf:
+                if self._was_on_gpu(fault, attempt):
+                    self._slots.kill(attempt)
+            elif attempt not in self._spoiled and not attempt.is_plain:
+                self._examine(fault, attempt)  # The line came after its attempt was voided.
+
+    def _examine_probe(self, fault: _FaultState, probe: AttemptState) -> None:
+        is_reset = fault.incident.kind is not IncidentKind.STALL if fault.named else probe.looks_reset
+        if is_reset and probe not in fault.accused and not self._company(fault, probe):
+            fault.accused.add(probe)
+            self._cards.strike(probe.pool, "it kept faulting, also with only its probe on it")
+
+    def rule_on(self, attempt: AttemptState, *, is_void: bool) -> tuple[IncidentState | None, bool]:
+        """Returns the incident that spoiled the attempt, and whether it is a suspect there."""
+        fault = self._spoiled.pop(attempt, None)
+        if fault is None or not is_void:
+            return None, False
+        return fault.incident, attempt in fault.present and self._examine(fault, attempt)
+
+    def _examine(self, fault: _FaultState, attempt: AttemptState) -> bool:
+        if attempt in fault.accused or attempt.found_no_device:
+            return False
+        is_there = not fault.cards.isdisjoint(attempt.cards)
+        is_user = self._was_on_gpu(fault, attempt) and self._controls.may_use_gpu(attempt)
+        if not ((is_there and is_user) or (attempt.looks_reset and (is_there or not fault.named))):
+            return False
+        company = self._company(fault, attempt)
+        if attempt.role is Role.CONTROL and company and not attempt.looks_reset:
+            return False  # It was stuck behind a test, or we ended it.
+        fault.accused.add(attempt)
+        self._cards.require_control(attempt.pool)
+        self._trials.accuse(attempt, fault.incident, company)
+        if attempt.role is Role.CONTROL and not company:
+            self._cards.control_faulted(attempt)
+        return True
+
+    def _was_on_gpu(self, fault: _FaultState, attempt: AttemptState) -> bool:
+        if attempt.slot_used_at == -inf:
+            return attempt.has_opened_gpu  # Through a program that is no `--gpu-tool`.
+        return attempt.slot_used_at >= min(fault.at, attempt.ended) - limits.NEWS_SECONDS
+
+    def _company(self, fault: _FaultState, attempt: AttemptState) -> list[AttemptState]:
+        """What else could have caused the fault. A check is no company for a test."""
+        return [
+            other
+            for other in fault.present
+            if other is not attempt
+            and not (fault.named and set(other.cards).isdisjoint(attempt.cards))
+            and (attempt.is_check or not other.is_check)
+            and (other.role is Role.PROBE or self._was_on_gpu(fault, other))
+        ]
+
+    def end_spoiled(self, card: GpuKey | None = None) -> None:
+        for attempt in list(self._spoiled):
+            if card is None or (card in attempt.cards and self._controls.may_use_gpu(attempt)):
+                self._slots.kill(attempt)

@@ -1,0 +1,317 @@
+"""Does this result count: rules 1 and 2.
+
+1. A plain result counts at once. Any other counts only when a later check of its card is good,
+   with no fault in between. Otherwise it is void, and the test runs again.
+2. Three outcomes can be the surroundings' doing even on a good card, and get a second look: no
+   device, no memory, and a lost worker.
+"""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator
+from enum import Enum, auto
+from itertools import islice
+from math import inf
+from typing import NamedTuple
+
+from gpushard.core import limits
+from gpushard.core.agenda import Agenda
+from gpushard.core.attempt import AttemptState, Phase, Role
+from gpushard.core.blame.checks import Checks
+from gpushard.core.blame.controls import Controls
+from gpushard.core.work.queue import Placement, Queue
+from gpushard.core.work.slots import Slots
+from gpushard.model.decisions import Overruling, VoidReason, Warned
+from gpushard.model.gpus import GpuKey
+from gpushard.model.plan import Plan
+from gpushard.model.settings import Policy
+from gpushard.model.suite import TestId
+
+_UNCHECKED = "a result stands unchecked, since there is no probe and no GPU test has passed there"
+
+
+class Ruling(NamedTuple):
+    attempt: AttemptState
+    outcome: VoidReason | Overruling | None = None
+    """None if lit's result counts."""
+
+    @property
+    def overruling(self) -> Overruling | None:
+        return self.outcome if isinstance(self.outcome, Overruling) else None
+
+
+class _Lane(Enum):
+    """Attempts that wait for the same evidence, oldest first."""
+
+    DISCARDED = auto()
+    """Repeats and controls. They matter only if they met a reset, which the probe shows."""
+    OVERDUE = auto()
+    FAILED = auto()
+    GOOD = auto()
+
+
+class Ledger:
+    def __init__(
+        self,
+        agenda: Agenda,
+        policy: Policy,
+        queue: Queue,
+        slots: Slots,
+        controls: Controls,
+        checks: Checks,
+    ) -> None:
+        self._agenda, self._policy, self._queue = agenda, policy, queue
+        self._slots, self._controls, self._checks = slots, controls, checks
+        self._waiting: dict[GpuKey, dict[_Lane, deque[AttemptState]]] = {}
+        self._voids: dict[TestId, Counter[VoidReason]] = defaultdict(Counter)
+        self._rulings: deque[Ruling] = deque()
+        self._expired: dict[GpuKey, AttemptState] = {}
+        self._has_reached_a_gpu = False
+
+    def take_plan(self, plan: Plan) -> None:
+        self._has_reached_a_gpu |= bool(plan.earlier.passes)
+        for test, reason in plan.earlier.voids:
+            self._voids[test][reason] += 1
+
+    def rulings(self) -> Iterator[Ruling]:
+        while self._rulings:
+            yield self._rulings.popleft()
+
+    def waiting(self, card: GpuKey) -> list[AttemptState]:
+        lanes = self._waiting.get(card, {})
+        return [a for lane in lanes if lane is not _Lane.OVERDUE for a in lanes[lane]]
+
+    def is_waiting(self, card: GpuKey) -> bool:
+        return card in self._waiting
+
+    def failures(self, card: GpuKey | None = None) -> int:
+        cards = self._waiting.values() if card is None else [self._waiting.get(card, {})]
+        return sum(len(lanes.get(_Lane.FAILED, ())) for lanes in cards)
+
+    def is_recent(self, attempt: AttemptState) -> bool:
+        """Whether a fault that shows only now could have ended it."""
+        is_probed = all(self._checks.probed_at(card) >= attempt.ended for card in attempt.cards)
+        return not (is_probed and self._agenda.has_come(attempt.ended + limits.NEWS_SECONDS))
+
+    def just_expired(self, card: GpuKey | None) -> AttemptState | None:
+        """The test that was killed there at its timeout a moment ago, or is being killed."""
+        if card is None:
+            return None
+        attempts = (*self._slots.tests_on(card), *filter(None, [self._expired.get(card)]))
+        since = self._agenda.now - limits.HUSH_SECONDS
+        return next((a for a in attempts if a.phase is Phase.EXPIRED and a.ended >= since), None)
+
+    def finds_every_gpu_closed(self, attempt: AttemptState) -> bool:
+        is_blind = self._policy.recovers and not self._checks.has_probe(attempt.pool)
+        return attempt.found_no_device and is_blind and not self._has_reached_a_gpu
+
+    def lacks_control(self, attempt: AttemptState) -> bool:
+        card, checks = attempt.pool, self._checks
+        return not checks.has_control(card, checks.kind_for(card, attempt))
+
+    def is_about_to_rule(self) -> bool:
+        """Whether some result waits for anything but a control that does not exist."""
+        return any(
+            not (self._is_probed(attempt) and self.lacks_control(attempt))
+            for lanes in self._waiting.values()
+            for attempts in lanes.values()
+            for attempt in (attempts[0], attempts[-1])
+        )
+
+    def judge(self, attempt: AttemptState, *, is_spoiled: bool, has_alternative: bool) -> None:
+        """For an attempt that has just ended. `has_alternative`: another card could take it."""
+        if attempt.phase is Phase.EXPIRED:
+            self._expired[attempt.pool] = attempt
+        if attempt.ending.statuses and self._controls.may_use_gpu(attempt):
+            self._has_reached_a_gpu |= not (attempt.found_no_device or attempt.is_lost)
+        if attempt.phase is Phase.EXPIRED or attempt.is_plain or not self._policy.recovers:
+            self._count(attempt)
+        elif is_spoiled or attempt.phase is Phase.ABORTED:
+            self._void(attempt, VoidReason.VICTIM)
+        elif attempt.phase is Phase.SENT_ALONE:
+            self._void(attempt, VoidReason.UNCHECKED_TIMEOUT, Placement(crowd_limit=1))
+        elif attempt.role is not Role.TEST:
+            self._wait(attempt, _Lane.DISCARDED)
+        elif attempt.ran_out_of_memory and (placement := self._roomier(attempt, has_alternative)):
+            self._void(attempt, VoidReason.OUT_OF_MEMORY, placement)
+        else:
+            self._wait(attempt, _Lane.FAILED if attempt.failed else _Lane.GOOD)
+
+    def await_timeout(self, attempt: AttemptState) -> None:
+        """A timeout is checked before the kill, which could cure a wedged card."""
+        self._slots.mark_overdue(attempt)
+        self._wait(attempt, _Lane.OVERDUE)
+
+    def _wait(self, attempt: AttemptState, lane: _Lane) -> None:
+        self._waiting.setdefault(attempt.pool, {}).setdefault(lane, deque()).append(attempt)
+
+    def void_waiting(self, card: GpuKey) -> None:
+        for attempt in self.waiting(card):
+            self._void(attempt, VoidReason.VICTIM)
+        for attempt in self._waiting.pop(card, {}).get(_Lane.OVERDUE, ()):
+            self._slots.kill(attempt)
+
+    def settle(self, card: GpuKey, *, is_last_chance: bool = False) -> None:
+        """Rules on all that the card's checks now cover. `is_last_chance`: no control will come."""
+        lanes = self._waiting.get(card, {})
+        for lane, attempts in list(lanes.items()):
+            while attempts and self._settles(attempts[0], lane, is_last_chance):
+                attempts.popleft()
+            if not attempts:
+                del lanes[lane]
+        if not lanes:
+            self._waiting.pop(card, None)
+
+    def settle_failures(self, card: GpuKey, before: float) -> None:
+        """The run is being cut short. Failures stand if they wait only for a first control."""
+        for attempt in self._waiting.get(card, {}).get(_Lane.FAILED, ()):
+            if attempt.ended <= before:
+                self._settles(attempt, _Lane.FAILED, is_last_chance=True)
+
+    def _settles(self, attempt: AttemptState, lane: _Lane, is_last_chance: bool) -> bool:
+        if lane is _Lane.OVERDUE:
+            return self._settles_timeout(attempt)
+        if not self._is_probed(attempt):
+            return False
+        if lane is _Lane.DISCARDED:
+            self._count(attempt)
+            return True
+        if not self._is_controlled(attempt, attempt.ended):
+            if not (self.lacks_control(attempt) and (is_last_chance or self._may_stand(attempt))):
+                return False
+            if not self._checks.has_probe(attempt.pool):
+                self._agenda.emit(Warned(_UNCHECKED))
+        self._look_again(attempt)
+        return True
+
+    def _is_probed(self, attempt: AttemptState) -> bool:
+        if attempt.was_terminated:
+            wait = limits.HUSH_SECONDS
+        else:  # A reset's line may yet come from a test that is running.
+            wait = limits.NEWS_SECONDS * (self._slots.has_tests & self._checks.has_gpu(attempt.pool))
+        is_probed = all(self._checks.probed_at(card) >= attempt.ended for card in attempt.cards)
+        return is_probed and self._agenda.has_come(attempt.ended + wait)
+
+    def _is_controlled(self, attempt: AttemptState, since: float) -> bool:
+        kind = self._checks.kind_for(attempt.pool, attempt)
+        return all(self._checks.has_passed(card, kind, since) for card in attempt.cards)
+
+    def _may_stand(self, attempt: AttemptState) -> bool:
+        """A bad card can fool the probe, so even a failure gives other tests a while to pass."""
+        card, checks = attempt.pool, self._checks
+        if not (attempt.failed and checks.has_probe(card)):
+            return False
+        has_waited = self._agenda.has_come(attempt.ended + limits.PATIENCE_SECONDS)
+        return has_waited and not self._controls.has_had(checks.kind_for(card, attempt))
+
+    def _settles_timeout(self, attempt: AttemptState) -> bool:
+        if attempt.phase is not Phase.OVERDUE or attempt.ended < inf:
+            return True
+        if self._checks.probed_at(attempt.pool) < attempt.deadline:
+            return False
+        if self._is_controlled(attempt, attempt.deadline):
+            self._slots.kill(attempt, Phase.EXPIRED)
+        elif not self._has_control_for(attempt):
+            self._end_unchecked(attempt, is_probed=self._checks.has_probe(attempt.pool))
+        return attempt.phase is not Phase.OVERDUE
+
+    def _has_control_for(self, attempt: AttemptState) -> bool:
+        """One that shares a full parallelism group with the overdue test could never start."""
+        card = attempt.pool
+        usable = self._controls.usable(self._checks.kind_for(card, attempt), card)
+        return self._checks.is_running(card) or any(
+            self._queue.group_has_room(test) for test, _ in usable
+        )
+
+    def give_no_verdict(self, card: GpuKey) -> None:
+        for attempt in self._waiting.get(card, {}).get(_Lane.OVERDUE, ()):
+            if attempt.phase is Phase.OVERDUE:
+                self._end_unchecked(attempt, is_probed=False)
+
+    def _end_unchecked(self, attempt: AttemptState, *, is_probed: bool) -> None:
+        """Any test on the card may be holding up the others, so each runs once more, alone."""
+        if is_probed or attempt.crowd == 1 or not self._policy.recovers:
+            self._slots.kill(attempt, Phase.EXPIRED)
+            return
+        for other in self._slots.tests_on(attempt.pool):
+            self._slots.kill(other, Phase.SENT_ALONE)
+
+    def probe_wanted_since(self, card: GpuKey) -> float:
+        lanes = self._waiting.get(card, {})
+        return max((_since(attempts[-1]) for attempts in lanes.values()), default=-inf)
+
+    def control_wanted_for(self, card: GpuKey, *, is_pressing: bool) -> AttemptState | None:
+        """Other tests pass all the time, so a control runs only if waiting for one would cost."""
+        lanes = self._waiting.get(card, {})
+        unchecked = [
+            attempt
+            for lane, attempts in lanes.items()
+            if lane is not _Lane.DISCARDED
+            for attempt in islice(attempts, limits.RESULTS_PER_CONTROL)
+            if not self._is_controlled(attempt, _since(attempt))
+        ]
+        usable = [attempt for attempt in unchecked if not self.lacks_control(attempt)]
+        if not usable:
+            return None
+        first = min(usable, key=_since)
+        patience = self._policy.stall_timeout if self._queue else 2 * limits.NEWS_SECONDS
+        is_due = is_pressing or _Lane.OVERDUE in lanes or not self._slots.tests_on(card)
+        is_due = is_due or len(unchecked) >= limits.RESULTS_PER_CONTROL
+        return first if is_due or self._agenda.has_come(_since(first) + patience) else None
+
+    def _roomier(self, attempt: AttemptState, has_alternative: bool) -> Placement | None:
+        """Half the company, then alone, then another card. None if that has all been tried."""
+        avoid = self._queue.placement(attempt.test).avoid
+        if attempt.crowd > 1:
+            return Placement(attempt.crowd // 2, avoid)
+        if avoid - {attempt.pool} or not has_alternative:
+            return None
+        return Placement(avoid=frozenset(attempt.cards))
+
+    def _look_again(self, attempt: AttemptState) -> None:
+        """The card is not the cause, as far as any check can tell."""
+        voids = self._voids.get(attempt.test, Counter())
+        if attempt.phase is Phase.OVERDUE:
+            self._count(attempt)
+        elif attempt.is_lost:
+            losses = voids[VoidReason.WORKER_LOST] + 1
+            if losses >= limits.LOSSES_PER_TEST and attempt.crowd == 1:
+                self._count(attempt)
+            else:  # Another test may be the killer.
+                alone = Placement(crowd_limit=1) if losses >= limits.LOSSES_PER_TEST - 1 else None
+                self._void(attempt, VoidReason.WORKER_LOST, alone)
+        elif attempt.found_no_device and not voids[VoidReason.NO_DEVICE]:
+            self._void(attempt, VoidReason.NO_DEVICE, Placement(avoid=frozenset(attempt.cards)))
+        else:
+            self._count(attempt)
+
+    def _count(self, attempt: AttemptState) -> None:
+        overruling = None
+        if attempt.phase in (Phase.OVERDUE, Phase.EXPIRED):
+            # lit does not know of the default limit, and passes a test whose orphan held its pipes.
+            if attempt.ending.result.code != "TIMEOUT":
+                seconds = self._slots.timeout(attempt.test)
+                overruling = Overruling("TIMEOUT", f"Timeout: Reached timeout of {seconds:g} seconds")
+        elif attempt.is_lost:
+            losses = self._voids[attempt.test][VoidReason.WORKER_LOST] + 1
+            times = f" {losses} times, the last time with it alone" * (losses > 1)
+            overruling = Overruling("UNRESOLVED", f"This test's lit worker died{times}.")
+        self._rulings.append(Ruling(attempt, overruling))
+
+    def _void(
+        self, attempt: AttemptState, reason: VoidReason, placement: Placement | None = None
+    ) -> None:
+        if attempt.role is Role.TEST:
+            voids = self._voids[attempt.test]
+            voids[reason] += 1
+            if voids.total() > limits.VOIDS_PER_TEST:
+                words = f"No attempt of this test could be trusted, in {voids.total()} tries."
+                self._rulings.append(Ruling(attempt, Overruling("UNRESOLVED", words)))
+                return
+        if placement is not None:
+            self._queue.restrict(attempt.test, placement)
+        self._rulings.append(Ruling(attempt, reason))
+
+
+def _since(attempt: AttemptState) -> float:
+    """The time from which a check can speak for it."""
+    return attempt.ended if attempt.ended < inf else attempt.deadline

@@ -1,0 +1,47 @@
+"""The parts of the core. Each answers one question, keeps its own state, and reads those above."""
+
+from collections.abc import Mapping
+
+from gpushard.core.agenda import Agenda
+from gpushard.core.blame.cards import Cards
+from gpushard.core.blame.checks import Checks
+from gpushard.core.blame.controls import Controls
+from gpushard.core.blame.faults import Faults
+from gpushard.core.blame.incidents import Incidents
+from gpushard.core.blame.ledger import Ledger
+from gpushard.core.blame.trials import Trials
+from gpushard.core.capacity import pools_of
+from gpushard.core.tally import Tally
+from gpushard.core.work.pools import Pools
+from gpushard.core.work.queue import Queue
+from gpushard.core.work.slots import Slots
+from gpushard.model.events import NodeReady
+from gpushard.model.gpus import UNPINNED, GpuKey, PinMode
+from gpushard.model.settings import Policy
+
+
+class Owners:
+    def __init__(
+        self, policy: Policy, nodes: Mapping[int, NodeReady], pin: PinMode, earlier_incidents: int
+    ) -> None:
+        has_gpu = {card: bool(n.gpus) for n in nodes.values() for card in pools_of(n, pin)}
+        gpus = [GpuKey(node.node, gpu.index) for node in nodes.values() for gpu in node.gpus]
+        card_of = {g: g if g in has_gpu else GpuKey(g.node, UNPINNED) for g in (*gpus, *has_gpu)}
+        self.policy = policy
+        agenda = self.agenda = Agenda()
+        queue = self.queue = Queue()
+        slots = self.slots = Slots(agenda, queue, has_gpu)
+        pools = self.pools = Pools(agenda, policy, has_gpu)
+        tally = self.tally = Tally(agenda, policy)
+        controls = self.controls = Controls()
+        checks = self.checks = Checks(agenda, policy, slots, controls, has_gpu)
+        ledger = self.ledger = Ledger(agenda, policy, queue, slots, controls, checks)
+        incidents = self.incidents = Incidents(agenda, earlier_incidents)
+        trials = self.trials = Trials(agenda, queue, slots, controls, incidents, tally)
+        below = (slots, pools, controls, checks, ledger, incidents, trials)
+        self.cards = Cards(agenda, policy, has_gpu, *below)
+        self.faults = Faults(agenda, card_of, *below, self.cards)
+
+    def has_too_many_incidents(self) -> bool:
+        unexplained = self.incidents.unexplained()
+        return self.policy.recovers and len(unexplained) > self.policy.max_incidents

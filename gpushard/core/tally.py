@@ -1,0 +1,51 @@
+"""Which tests have their final result, and how many of them failed."""
+
+from math import inf
+
+from gpushard.core.agenda import Agenda
+from gpushard.core.attempt import AttemptState
+from gpushard.model.decisions import Finalized, Overruling
+from gpushard.model.plan import Plan
+from gpushard.model.settings import Policy
+from gpushard.model.suite import TestId
+
+
+class Tally:
+    def __init__(self, agenda: Agenda, policy: Policy) -> None:
+        self._agenda, self._policy = agenda, policy
+        self._left: set[TestId] = set()
+        self._failed: set[TestId] = set()
+        self._max_failures = inf
+
+    def take_plan(self, plan: Plan) -> None:
+        self._left.update(plan.order)
+        if self._policy.fail_fast is None:
+            self._max_failures = plan.max_failures or inf
+        elif self._policy.fail_fast:
+            self._max_failures = 1
+
+    @property
+    def failures(self) -> int:
+        return len(self._failed)
+
+    @property
+    def is_complete(self) -> bool:
+        return not self._left
+
+    def is_left(self, test: TestId) -> bool:
+        return test in self._left
+
+    def has_failed(self, test: TestId) -> bool:
+        return test in self._failed
+
+    def has_too_many_failures(self, more: int = 0) -> bool:
+        return len(self._failed) + more >= self._max_failures
+
+    def finalize(self, attempt: AttemptState, overruling: Overruling | None = None) -> None:
+        if self.has_too_many_failures():
+            return  # The run is about to stop, and as in lit the rest counts as not run.
+        self._left.discard(attempt.test)
+        if overruling is not None or attempt.failed:
+            self._failed.add(attempt.test)
+        is_plain_pass = overruling is None and attempt.is_plain_pass
+        self._agenda.emit(Finalized(attempt.test, attempt.id, overruling, "", is_plain_pass))

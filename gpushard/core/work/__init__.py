@@ -1,0 +1,1 @@
+"""What runs where: the queue, the slots and the pools."""

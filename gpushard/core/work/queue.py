@@ -1,0 +1,97 @@
+"""What runs next: the one queue of the run, with lit's parallelism groups."""
+
+from collections.abc import Callable, Iterator
+from heapq import heappop, heappush
+from math import inf
+from typing import NamedTuple
+
+from gpushard.model.gpus import GpuKey
+from gpushard.model.plan import Plan
+from gpushard.model.suite import Test, TestId
+
+
+class Placement(NamedTuple):
+    """Where a test that needs a second look may run."""
+
+    crowd_limit: float = inf
+    """The most tests on its card, itself included."""
+    avoid: frozenset[GpuKey] = frozenset()
+    """Cards to keep off while another will do."""
+
+
+_ANYWHERE = Placement()
+
+
+class Queue:
+    def __init__(self) -> None:
+        self._tests: list[Test] = []
+        self._order: list[TestId] = []
+        self._ranks: dict[TestId, int] = {}
+        self._room: dict[str, int] = {}
+        self._placements: dict[TestId, Placement] = {}
+        # A heap of ranks for each kind of test, so that a full group blocks no other test.
+        self._lanes: dict[tuple[Placement, str | None], list[int]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._lanes)
+
+    def __iter__(self) -> Iterator[TestId]:
+        return (self._order[rank] for ranks in self._lanes.values() for rank in ranks)
+
+    def take_plan(self, plan: Plan) -> None:
+        self._tests = self._tests or list(plan.tests)
+        self._room = self._room or {name: max(1, n) for name, n in plan.group_limits.items()}
+        for test in plan.order:
+            self._ranks[test] = len(self._order)
+            self._order.append(test)
+            self.put(test)
+
+    def put(self, test: TestId) -> None:
+        """A test that comes back regains its first place, unless it needs a quieter card."""
+        heappush(self._lanes.setdefault(self._lane(test), []), self._ranks[test])
+
+    def remove(self, test: TestId) -> None:
+        lane, rank = self._lane(test), self._ranks.get(test)
+        if rank is not None and rank in self._lanes.get(lane, ()):
+            self._lanes[lane] = sorted(other for other in self._lanes[lane] if other != rank)
+            self._lanes = {lane: ranks for lane, ranks in self._lanes.items() if ranks}
+
+    def take(self, suits: Callable[[Placement], bool]) -> TestId | None:
+        """The first test whose group has room and whose placement suits the card at hand."""
+        best = None
+        for lane, ranks in self._lanes.items():
+            placement, group = lane
+            if (group is None or self._room[group] > 0) and suits(placement):
+                candidate = (-placement.crowd_limit, ranks[0], lane)
+                best = candidate if best is None else min(best, candidate)
+        if best is None:
+            return None
+        ranks = self._lanes[best[2]]
+        rank = heappop(ranks)
+        if not ranks:
+            del self._lanes[best[2]]
+        return self._order[rank]
+
+    def entry(self, test: TestId) -> Test:
+        return self._tests[test]
+
+    def rank(self, test: TestId) -> int:
+        return self._ranks.get(test, -1)
+
+    def placement(self, test: TestId) -> Placement:
+        return self._placements.get(test, _ANYWHERE)
+
+    def restrict(self, test: TestId, placement: Placement) -> None:
+        """Only for a test that is not in the queue."""
+        self._placements[test] = placement
+
+    def group_has_room(self, test: TestId) -> bool:
+        group = self._tests[test].group
+        return group is None or self._room[group] > 0
+
+    def change_group_use(self, test: TestId, change: int) -> None:
+        if (group := self._tests[test].group) is not None:
+            self._room[group] -= change
+
+    def _lane(self, test: TestId) -> tuple[Placement, str | None]:
+        return self.placement(test), self._tests[test].group
