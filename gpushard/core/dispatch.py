@@ -146,9 +146,9 @@ def start_checks(o: Owners, card: GpuKey) -> bool:
     o.checks.probe(card, since)
     if not o.pools.is_ready(card):
         return True
-    since = o.cards.control_wanted_since(card) if is_out else o.checks.asked_at(card)
-    if since is None:
+    if is_out and not o.cards.may_run_control(card):
         return True
+    since = o.cards.control_wanted_since(card) if is_out else o.checks.asked_at(card)
     is_pressing = is_out or _awaits_last_word(o, card)
     is_pressing = is_pressing or any(
         attempt is not None and attempt.role is Role.TEST and attempt.pool == card

@@ -68,7 +68,9 @@ class Scheduler:
         assert len(queued) == len(set(queued)), "a test is in the queue twice"
         for test in self._plan.order:
             is_elsewhere = bool(o.trials.of(test) or o.slots.unsettled(test))
-            assert (test in queued) == (o.tally.is_left(test) and not is_elsewhere), "a test is lost"
+            assert (test in queued) == (o.tally.is_left(test) and not is_elsewhere), (
+                "a test is lost"
+            )
         assert o.slots.running or self.wake_at < inf, "nothing runs, and no timer is set"
 
     def _apply(self, event: events.Event | Plan) -> ending.Why | None:
@@ -87,7 +89,9 @@ class Scheduler:
                 self._enforce_deadlines()
             case events.FaultSeen(attempt=None):
                 o.pools.note_line(event.gpu)
-                heard_at = max(o.checks.probed_at(event.gpu), o.agenda.now - 2 * limits.NEWS_SECONDS)
+                heard_at = max(
+                    o.checks.probed_at(event.gpu), o.agenda.now - 2 * limits.NEWS_SECONDS
+                )
                 o.faults.line_seen(event, o.pools.loading_since(event.gpu) or heard_at)
             case events.ResetWitnessed():
                 o.faults.reset_witnessed(event)
@@ -136,7 +140,9 @@ class Scheduler:
             case events.ProbeEnded():
                 self._end_probe(attempt, event)
 
-    def _end(self, attempt: AttemptState, event: events.AttemptEnded, *, void: bool = False) -> None:
+    def _end(
+        self, attempt: AttemptState, event: events.AttemptEnded, *, void: bool = False
+    ) -> None:
         o = self._o
         o.slots.finish(attempt, event, void=void)
         is_spoiled = o.faults.has_spoiled(attempt)
@@ -164,7 +170,7 @@ class Scheduler:
             o.checks.probe_passed(probe, outcome)
 
     def _enforce_deadlines(self) -> None:
-        """The only scan of all that is running. It happens when the earliest deadline may be due."""
+        """The only scan of all that is running. It happens when some deadline may be due."""
         o = self._o
         o.agenda.wake_at = inf
         for attempt in list(o.slots.running):

@@ -16,19 +16,24 @@ class Agreement:
         self._send = send
         self._name = name
         self._first: PoolLoaded | None = None
+        self._held: dict[GpuKey, PoolLoaded] = {}
         self._digests: dict[GpuKey, str] = {}
         self._asked: GpuKey | None = None
         self._other: ManifestSent | None = None
 
-    def accepts(self, loaded: PoolLoaded) -> bool:
-        """A pool that differs gets no test. It is asked for its manifest, to say how it differs."""
+    def hold(self, loaded: PoolLoaded) -> None:
+        """An outage may have shaped this load, so it waits for the core's word."""
+        self._held[loaded.gpu] = loaded
+
+    def count(self, gpu: GpuKey) -> PoolLoaded:
+        """A pool that differs is asked for its manifest, to say how it differs."""
+        loaded = self._held.pop(gpu)
         self._first = self._first or loaded
         self._digests[loaded.gpu] = loaded.digest
-        agrees = self._agrees(loaded.gpu)
-        if not agrees:
+        if not self._agrees(loaded.gpu):
             self._send(SendManifest(loaded.gpu))
         self._ask()
-        return agrees
+        return loaded
 
     def forget(self, gpu: GpuKey) -> None:
         """The pool is gone, perhaps before it could answer."""

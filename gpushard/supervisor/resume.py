@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from gpushard.core.same_suite import plan_differences
 from gpushard.inside_lit.manifest import file_digest
-from gpushard.model.decisions import Finalized
+from gpushard.model.decisions import Finalized, StopReason
 from gpushard.model.errors import InputError
 from gpushard.model.plan import Earlier, EarlierPass
 from gpushard.model.records import Planned
@@ -45,13 +45,25 @@ def with_file_digest(log: RunLog, final: Finalized) -> Finalized:
 def earlier_work(log: RunLog) -> Earlier:
     """To be asked once the journal has the new plan."""
     assert log.plan is not None
+    voided = (attempt for start in log.starts for attempt in start.voided if not attempt.control)
+    reopened = set(log.plan.reopened)
     return Earlier(
         started=frozenset(a.test for start in log.starts for a in start.attempts.values()),
         faults=dict(log.faults),
+        on_trial=frozenset(
+            test
+            for test in log.on_trial.intersection(log.plan.selected)
+            if test not in log.finals or not log.finals[test].failed
+        ),
+        voids=[(a.test, a.voided.reason) for a in voided if a.voided and a.test not in reopened],
         passes=[
-            EarlierPass(test, final.attempt.seconds, final.attempt.programs)
+            EarlierPass(test, final.attempt.seconds, final.attempt.programs, final.attempt.used_gpu)
             for test, final in log.finals.items()
             if final.is_plain_pass
         ],
         failures=sum(final.failed for final in log.finals.values()),
+        incident_stops=sum(
+            start.stopped is not None and start.stopped.reason is StopReason.MAX_INCIDENTS
+            for start in log.starts
+        ),
     )

@@ -154,12 +154,15 @@ class _Supervisor:
                 self._reporter.describe(event.manifest)
             return
         self._recorder.add(self._recorder.now(), event)
-        self._narrator.tell(event)
+        if isinstance(event, events.PoolLoaded):
+            self._agreement.hold(event)
+        else:
+            self._narrator.tell(event)
         if isinstance(event, events.ProbeEnded):
             self._refuse_a_probe_that_cannot_start(event)
         if self._scheduler is None:
             self._gather_nodes(event)
-        elif not isinstance(event, events.PoolLoaded) or self._agreement.accepts(event):
+        else:
             if isinstance(event, events.PoolExited):
                 self._agreement.forget(event.gpu)
             self._decide(event)
@@ -225,6 +228,8 @@ class _Supervisor:
                 self._send(action)
             elif isinstance(action, decisions.Finalized):
                 self._reporter.show(action.test)
+            elif isinstance(action, decisions.LoadCounted):
+                self._narrator.tell(self._agreement.count(action.gpu))
             elif isinstance(action, decisions.LitRefused):
                 self._refusal = action.exit
             else:

@@ -160,11 +160,13 @@ class Cards:
                 detail = "the probe passes" if checks.has_probe(card) else "the device opens"
                 self._put_in_service(card, detail)
 
-    def control_wanted_since(self, card: GpuKey) -> float | None:
-        """For a card that is out. None while no control may run on it."""
+    def may_run_control(self, card: GpuKey) -> bool:
+        """On a card that is out, the probe goes first."""
+        is_probed = self._checks.probed_at(card) >= self._cards[card].since
+        return is_probed and not self._waits_for_suspects(card)
+
+    def control_wanted_since(self, card: GpuKey) -> float:
         state = self._cards[card]
-        if self._checks.probed_at(card) < state.since or self._waits_for_suspects(card):
-            return None
         return state.since if state.needs_control else -inf
 
     def probe_wanted_since(self, card: GpuKey) -> float:
@@ -192,7 +194,9 @@ class Cards:
         named = [i for i in self._incidents.unexplained() if i.node == card.node and i.cards]
         shown = [i for i in named if self._trials.have_passed_elsewhere(i, card)]
         is_alone = all(incident.cards == {card} for incident in named)
-        return is_alone and len(shown) >= limits.INCIDENTS_PER_CARD and bool(self.alternatives(card))
+        return (
+            is_alone and len(shown) >= limits.INCIDENTS_PER_CARD and bool(self.alternatives(card))
+        )
 
     def _put_in_service(self, card: GpuKey, detail: str) -> None:
         state = self._cards[card]

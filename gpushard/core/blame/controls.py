@@ -65,7 +65,9 @@ class Controls:
         return [c for c in self._best_first(kind) if card not in self._failed_on.get(c[0], ())]
 
     def _best_first(self, kind: Kind) -> list[tuple[TestId, float]]:
-        return sorted(self._seconds[kind].items(), key=lambda c: (self._demerits.get(c[0], 0), c[1]))
+        return sorted(
+            self._seconds[kind].items(), key=lambda c: (self._demerits.get(c[0], 0), c[1])
+        )
 
     def distrust(self, test: TestId) -> None:
         """It has faulted. That may be the card's doing, so the others merely go first."""

@@ -101,7 +101,9 @@ class Faults:
 
     def _is_known(self, fault: _FaultState, event: ResetWitnessed) -> bool:
         age = self._agenda.now - fault.at
-        if age < (limits.PATIENCE_SECONDS if fault.named & {*event.gpus} else 2 * limits.NEWS_SECONDS):
+        if age < (
+            limits.PATIENCE_SECONDS if fault.named & {*event.gpus} else 2 * limits.NEWS_SECONDS
+        ):
             return True
         return not any(map(self._cards.is_in_service, self._cards.on(event.node)))
 
@@ -212,7 +214,9 @@ class Faults:
                 self._examine(fault, attempt)  # The line came after its attempt was voided.
 
     def _examine_probe(self, fault: _FaultState, probe: AttemptState) -> None:
-        is_reset = fault.incident.kind is not IncidentKind.STALL if fault.named else probe.looks_reset
+        is_reset = (
+            fault.incident.kind is not IncidentKind.STALL if fault.named else probe.looks_reset
+        )
         if is_reset and probe not in fault.accused and not self._company(fault, probe):
             fault.accused.add(probe)
             self._cards.strike(probe.pool, "it kept faulting, also with only its probe on it")

@@ -187,7 +187,9 @@ class Ledger:
         if attempt.was_terminated:
             wait = limits.HUSH_SECONDS
         else:  # A reset's line may yet come from a test that is running.
-            wait = limits.NEWS_SECONDS * (self._slots.has_tests & self._checks.has_gpu(attempt.pool))
+            wait = limits.NEWS_SECONDS * (
+                self._slots.has_tests & self._checks.has_gpu(attempt.pool)
+            )
         is_probed = all(self._checks.probed_at(card) >= attempt.ended for card in attempt.cards)
         return is_probed and self._agenda.has_come(attempt.ended + wait)
 
@@ -290,7 +292,9 @@ class Ledger:
             # lit does not know of the default limit, and passes a test whose orphan held its pipes.
             if attempt.ending.result.code != "TIMEOUT":
                 seconds = self._slots.timeout(attempt.test)
-                overruling = Overruling("TIMEOUT", f"Timeout: Reached timeout of {seconds:g} seconds")
+                overruling = Overruling(
+                    "TIMEOUT", f"Timeout: Reached timeout of {seconds:g} seconds"
+                )
         elif attempt.is_lost:
             losses = self._voids[attempt.test][VoidReason.WORKER_LOST] + 1
             times = f" {losses} times, the last time with it alone" * (losses > 1)

@@ -164,7 +164,9 @@ class Trials:
             return True  # No repeat could make the build any redder.
         if not trial.has_repeated:
             return False
-        is_allowed = self._slots.allows_company and self._queue.placement(trial.test).crowd_limit > 1
+        is_allowed = (
+            self._slots.allows_company and self._queue.placement(trial.test).crowd_limit > 1
+        )
         return trial.has_had_company or not (trial.fault_count and is_allowed)
 
     def close(self, trial: Trial) -> set[GpuKey]:
