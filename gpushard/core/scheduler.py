@@ -118,6 +118,10 @@ class Scheduler:
         self._plan, self._planned_at = plan, o.agenda.now
         for owner in (o.queue, o.slots, o.tally, o.ledger, o.controls, o.trials):
             owner.take_plan(plan)
+        if not plan.total_workers:  # A tool's pause: it takes its tests back, and wants a check.
+            o.queue.clear()
+            for card in o.cards:
+                o.checks.ask(card)
 
     def _apply_to_attempt(self, attempt: AttemptState, event: events.Event | Plan) -> None:
         o = self._o

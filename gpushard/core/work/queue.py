@@ -46,6 +46,9 @@ class Queue:
             self._order.append(test)
             self.put(test)
 
+    def clear(self) -> None:
+        self._lanes.clear()
+
     def put(self, test: TestId) -> None:
         """A test that comes back regains its first place, unless it needs a quieter card."""
         heappush(self._lanes.setdefault(self._lane(test), []), self._ranks[test])
