@@ -38,6 +38,9 @@ class Tally:
     def has_failed(self, test: TestId) -> bool:
         return test in self._failed
 
+    def is_beyond_trial(self, test: TestId) -> bool:
+        return self.has_failed(test) or not self._policy.recovers
+
     def has_too_many_failures(self, more: int = 0) -> bool:
         return len(self._failed) + more >= self._max_failures
 

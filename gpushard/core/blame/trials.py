@@ -108,7 +108,7 @@ class Trials:
     ) -> None:
         self._agenda.emit(Suspected(incident.id, attempt.test, attempt.id))
         self._controls.distrust(attempt.test)
-        if self._tally.has_failed(attempt.test):
+        if self._tally.is_beyond_trial(attempt.test):
             return
         trial = self._reopen(attempt.test)
         trial.faults.append((incident, attempt.pool))
