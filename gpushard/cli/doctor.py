@@ -3,9 +3,11 @@
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from gpushard.cli.options import GpuListCommand, settings_from, with_options
 from gpushard.model.errors import InputError
+from gpushard.tools.checkup import SECONDS_FOR_PROBE
 from gpushard.tools.doctor.examination import examine
 
 
@@ -32,4 +34,11 @@ def command(test_paths: tuple[str, ...], **options: Any) -> int:
     except InputError as error:  # The node can still be checked.
         build_error = error
         settings = settings_from({**options, "build_dir": None, "lit": None}, ["."])
-    return examine(settings, lit_is_stated=options["lit"] is not None, build_error=build_error)
+    source = click.get_current_context().get_parameter_source("recovery_timeout")
+    is_default = source is ParameterSource.DEFAULT
+    return examine(
+        settings,
+        lit_is_stated=options["lit"] is not None,
+        build_error=build_error,
+        patience=SECONDS_FOR_PROBE if is_default else settings.policy.recovery_timeout,
+    )

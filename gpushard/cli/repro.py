@@ -13,7 +13,7 @@ from gpushard.tools.repro.archive import read_run
 from gpushard.tools.repro.cases import in_doubt
 from gpushard.tools.repro.replica import Places, local_test_paths, sift_arguments
 from gpushard.tools.repro.rerun import Wish, rerun
-from gpushard.tools.rig import use_rig
+from gpushard.tools.session import in_session
 
 
 @click.command(
@@ -76,4 +76,4 @@ def command(run_dir: Path, tests: tuple[str, ...], **options: Any) -> int:
     settings = settings_from(options, paths)
     wish = Wish(tests, options["repeat"], options["beside"], arguments.withheld)
     cores = max(record.shard_cores, 1)
-    return use_rig(settings, lambda rig: rerun(rig, log, wish), shard_cores=cores)
+    return in_session(settings, lambda session: rerun(session, log, wish), shard_cores=cores)

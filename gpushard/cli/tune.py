@@ -8,7 +8,7 @@ import click
 from gpushard.cli.options import GpuListCommand, settings_from, with_options
 from gpushard.model.errors import InputError
 from gpushard.reports.terminal.console import STDERR
-from gpushard.tools.rig import use_rig
+from gpushard.tools.session import in_session
 from gpushard.tools.tune.experiment import Design
 from gpushard.tools.tune.report import tune
 
@@ -58,4 +58,6 @@ def command(test_paths: tuple[str, ...], as_json: bool, **options: Any) -> int:
     """
     design = Design(options["counts"], options["sample"], options["repeats"], options["max_time"])
     settings = settings_from(options, test_paths)
-    return use_rig(settings, lambda rig: tune(rig, design, as_json=as_json), stream=STDERR)
+    return in_session(
+        settings, lambda session: tune(session, design, as_json=as_json), stream=STDERR
+    )

@@ -20,10 +20,11 @@ from gpushard.model.errors import InfrastructureError
 from gpushard.model.events import ProbeOutcome
 from gpushard.model.settings import Settings
 from gpushard.reports.terminal.console import Console
-from gpushard.reports.wording import counted, printable_line, printable_text
+from gpushard.reports.wording import counted, gpu_name, printable_line, printable_text
 from gpushard.store.cards import load_cards
 from gpushard.tools import sightings
-from gpushard.tools.rig import Rig, probe_words, use_rig
+from gpushard.tools.checkup import probe_gpus
+from gpushard.tools.session import Session, in_session, probe_words
 
 _JOBS_PER_GPU = 2
 _TESTS_PER_GPU = 6
@@ -51,81 +52,87 @@ def check_hardware(settings: Settings) -> int:
     def line(topic: str, text: str) -> None:
         console.relay(f"{topic:18} {printable_line(text)}\n", masked=False)
 
-    def work(rig: Rig) -> int:
+    def work(session: Session) -> int:
         failures = []
-        for is_good, topic, text in _steps(rig):
+        for is_good, topic, text in _steps(session):
             line(f"{'ok' if is_good else 'FAILED':6} {topic}", text)
             failures += [] if is_good else [f"{topic}: {text}"]
         if failures:
             raise InfrastructureError(printable_line(f"the hardware check failed at {failures[0]}"))
-        console.say(f"the hardware check passed on {counted(len(rig.ready.gpus), 'GPU')}")
+        console.say(f"the hardware check passed on {counted(len(session.ready.gpus), 'GPU')}")
         return 0
 
     system = f"Linux {platform.release()} {platform.machine()}"
     line(f"gpushard {__version__}", f"Python {platform.python_version()}, {system}")
     if root := os.environ.get("GPUSHARD_SYSROOT"):
         line("system root", f"{root} (GPUSHARD_SYSROOT), so this may not be real hardware")
-    return use_rig(settings, work)
+    return in_session(settings, work)
 
 
-def _steps(rig: Rig) -> Iterator[Step]:
-    if not rig.ready.gpus:
-        notes = [note for note in rig.ready.notes if "no GPU found" not in note]
+def _steps(session: Session) -> Iterator[Step]:
+    if not session.ready.gpus:
+        notes = [note for note in session.ready.notes if "no GPU found" not in note]
         hint = "check the driver; a container needs the GPU's device files"
         yield False, "discovery", "; ".join(["no GPU found", *(notes or [hint])])
         return
-    selected = {gpu.index for gpu in rig.ready.gpus}
-    yield True, "discovery", rig.ready.runtime_version or "ROCm of unknown version"
+    selected = {gpu.index for gpu in session.ready.gpus}
+    yield True, "discovery", session.ready.runtime_version or "ROCm of unknown version"
     for gpu in survey(os.environ)[1].gpus:
         memory = f"{gpu.memory_bytes / (1 << 30):.0f} GiB" if gpu.memory_bytes else None
         unused = None if gpu.index in selected else "not checked (see --gpus and --arch)"
         facts = filter(None, (gpu.arch, gpu.name, gpu.pci_address, memory, unused))
         yield True, "discovery", f"GPU {gpu.index}: {', '.join(facts)}"
-    answers = rig.probe(rig.pools)
+    answers, resets = probe_gpus(session, session.settings.policy.recovery_timeout)
     for pool, answer in answers.items():
         hint = "; install the runtime, or set ROCM_PATH" * ("was found" in answer.output)
-        text = f"{rig.name(pool)}: {probe_words(answer)}{hint}"
+        text = f"{gpu_name(pool)}: {probe_words(answer)}{hint}"
         yield answer.outcome is ProbeOutcome.HEALTHY, "probe", text
-    if all(answer.outcome is ProbeOutcome.HEALTHY for answer in answers.values()):
-        devices = find_devices(rig.settings.gpus, os.environ, load_cards(lambda _: None).kept_out)
+    for evidence in resets:
+        yield False, "probe", f"a GPU was reset meanwhile: {evidence}"
+    if not resets and all(answer.outcome is ProbeOutcome.HEALTHY for answer in answers.values()):
+        devices = find_devices(
+            session.settings.gpus, os.environ, load_cards(lambda _: None).kept_out
+        )
         with tempfile.TemporaryDirectory(prefix="gpushard-check-") as scratch:
-            yield _run_suite(rig, devices, Path(scratch))
-            yield from _check_pins(rig, devices, sightings.collect(Path(scratch)))
+            yield _run_suite(session, devices, Path(scratch))
+            yield from _check_pins(session, devices, sightings.collect(Path(scratch)))
 
 
-def _run_suite(rig: Rig, devices: Devices, scratch: Path) -> Step:
-    pools, suite, run_dir = len(rig.pools), scratch / "suite", scratch / "run"
-    look = sightings.look_command(devices, rig.pools[0].gpu, scratch, company=pools)
+def _run_suite(session: Session, devices: Devices, scratch: Path) -> Step:
+    pools, suite, run_dir = len(session.pools), scratch / "suite", scratch / "run"
+    look = sightings.look_command(devices, session.pools[0].gpu, scratch, company=pools)
     suite.mkdir()
     (suite / "lit.cfg.py").write_text(_CONFIG)
     for number in range(tests := _TESTS_PER_GPU * pools):
         (suite / f"fill-{number}.test").write_text(f"RUN: {shlex.join(look).replace('%', '%%')}\n")
     command = [
         *(sys.executable, "-m", "gpushard", "run", str(suite), f"--run-dir={run_dir}"),
-        f"--gpus={','.join(str(gpu.index) for gpu in rig.ready.gpus)}",
-        f"--pin={rig.settings.gpus.pin.value}",
+        f"--gpus={','.join(str(gpu.index) for gpu in session.ready.gpus)}",
+        f"--pin={session.settings.gpus.pin.value}",
         f"--jobs-per-gpu={_JOBS_PER_GPU}",
         "--lit-args=-v --timeout=120 --max-failures=1",
     ]
     # The user's lit filters are not meant for this suite, nor is this suite for their history.
     environment = {name: v for name, v in os.environ.items() if not name.startswith("LIT_")}
     environment["GPUSHARD_STATE_DIR"] = str(scratch / "state")
-    status, output = rig.call(command, environment, _RUN_SECONDS)
+    status, output = session.call(command, environment, _RUN_SECONDS)
     summary = _Summary({}, [])
     if (run_dir / "summary.json").exists():
         summary = msgspec.json.decode((run_dir / "summary.json").read_bytes(), type=_Summary)
     passes, incidents = summary.counts.get("PASS", 0), len(summary.incidents)
     is_good = (status, passes, incidents) == (0, tests, 0)
     if not is_good:
-        rig.console.relay(printable_text("".join(output.splitlines(keepends=True)[-40:])))
+        session.console.relay(printable_text("".join(output.splitlines(keepends=True)[-40:])))
     ending = "ran out of time" if status is None else f"exit {status}"
     text = f"{passes} of {tests} tests passed, {counted(incidents, 'incident')}, {ending}"
     return is_good, "run", text
 
 
-def _check_pins(rig: Rig, devices: Devices, found: list[sightings.Sighting]) -> Iterator[Step]:
+def _check_pins(
+    session: Session, devices: Devices, found: list[sightings.Sighting]
+) -> Iterator[Step]:
     cards = sightings.pci_addresses(devices)
-    for pool in rig.pools:
+    for pool in session.pools:
         pin, expected = devices.environment(pool.gpu), cards[pool.gpu]
         its = [seen for seen in found if seen.index == pool.gpu]
         wrongs = [
@@ -134,5 +141,5 @@ def _check_pins(rig: Rig, devices: Devices, found: list[sightings.Sighting]) -> 
         ]
         wrong = next(filter(None, wrongs), None) if its else "no test ran there"
         proof = f"the runtime reported {', '.join(expected)} in {counted(len(its), 'test')}"
-        mode = rig.settings.gpus.pin.value
-        yield not wrong, "pin", f"{rig.name(pool)}, --pin {mode}: {wrong or proof}"
+        mode = session.settings.gpus.pin.value
+        yield not wrong, "pin", f"{gpu_name(pool)}, --pin {mode}: {wrong or proof}"

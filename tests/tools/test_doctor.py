@@ -1,11 +1,13 @@
 """`gpushard doctor`, on sound and broken nodes and suites."""
 
+import math
 import os
 import re
+import sys
 
 import pytest
 
-from gpushard.simulator.scenario import Defect
+from gpushard.simulator.scenario import Defect, ResetStyle
 from tests.support.lits import lit_executable
 
 _UNPINNING_FORMAT = """
@@ -80,6 +82,62 @@ def test_a_sick_gpu_is_named_and_the_others_are_still_checked(make_node, make_su
     doctor = gpushard("doctor", suite, "--probe-command", node.probe_command)
     assert doctor.status == 75 and "quarantine add 1" in doctor.stdout, doctor
     assert doctor.stdout.splitlines()[-1].startswith("[gpushard] infrastructure: GPU 1")
+    assert len(_lines(doctor, "ok", "pin")) == 1
+
+
+@pytest.mark.parametrize("mute", [False, True])
+def test_a_probe_that_resets_the_node_condemns_no_neighbour(mute, make_node, make_suite, gpushard):
+    node = make_node(3, resets=ResetStyle(mute=mute, window_s=1))
+    node.break_gpu(1, Defect.HANGS)
+    suite = make_suite(node, loads_runtime=True)
+    suite.add("a")
+    doctor = gpushard("doctor", suite, "--probe-command", node.probe_command)
+    [fault] = _lines(doctor, "FAULT", "probe")
+    assert doctor.status == 75 and fault.startswith("GPU 1: "), doctor
+    assert mute or "reason :GPU Hang" in fault
+    assert len(_lines(doctor, "ok", "probe")) == len(_lines(doctor, "ok", "pin")) == 2, doctor
+
+
+def test_an_outage_with_no_sign_of_its_cause_condemns_no_gpu(make_node, gpushard, tmp_path):
+    node = make_node(2, resets=ResetStyle(window_s=math.inf))
+    probe = f"until test -e {tmp_path}/go; do sleep 0.05; done; {node.probe_command}"
+    running = gpushard.start("doctor", "--probe-command", probe, node=node)
+    running.wait_for_line("capacity")
+    node.reset(None)
+    (tmp_path / "go").touch()
+    node.wait_for(lambda record: len(record.probes) >= 10)
+    node.end_reset()
+    doctor = running.wait()
+    assert len(_lines(doctor, "ok", "probe")) == 2, doctor
+
+
+def test_a_silent_gpu_is_not_given_the_recovery_timeout(make_node, make_suite, gpushard):
+    node = make_node(2)
+    node.break_gpu(0, Defect.SILENT)
+    suite = make_suite(node, loads_runtime=True)
+    suite.add("a")
+    shortened = (
+        "from gpushard.tools import checkup; from gpushard.cli.main import main; "
+        "assert checkup.SECONDS_FOR_PROBE == 10; checkup.SECONDS_FOR_PROBE = 3; main()"
+    )
+    program = [sys.executable, "-c", shortened]
+    doctor = gpushard("doctor", suite, "--probe-command", node.probe_command, program=program)
+    assert _lines(doctor, "FAULT", "probe") == ["GPU 0: no answer within 3 s"], doctor
+    assert doctor.status == 75 and len(_lines(doctor, "ok", "pin")) == 1
+
+
+@pytest.mark.parametrize(
+    ("sickness", "status", "level", "advice"),
+    [("full", 0, "warning", "free the GPU's memory"), ("2", 75, "FAULT", "end the other proc")],
+)
+def test_a_full_gpu_is_told_from_one_that_makes_no_queue(
+    sickness, status, level, advice, make_hip_node, make_suite, gpushard
+):
+    suite = make_suite(make_hip_node())
+    suite.add("a")
+    doctor = gpushard("doctor", suite, env={"STAND_IN_SICK": f"1:{sickness}"})
+    assert doctor.status == status and f"fix: {advice}" in doctor.stdout, doctor
+    assert _lines(doctor, level, "probe")[0].startswith("GPU 1: ")
     assert len(_lines(doctor, "ok", "pin")) == 1
 
 

@@ -10,6 +10,7 @@ import pytest
 
 from gpushard.simulator.kfd import FakeGpu
 from gpushard.simulator.node import SimulatedNode
+from gpushard.simulator.scenario import Defect, ResetStyle
 from tests.support.runner import BIN, Runner
 from tests.support.suites import Suite
 
@@ -125,6 +126,48 @@ def test_lits_timeout_holds(red_run, desk, gpushard):
     desk.node.add_arguments("b-flaky", "--endless")
     repro = gpushard("repro", red_run, "b-flaky.test", "--lit-args=--timeout=1", node=desk.node)
     assert repro.status == 1 and "TIMEOUT: suite :: b-flaky" in repro.stdout, repro
+
+
+_WITH_A_SHORT_DEFAULT_TIMEOUT = (
+    "from gpushard.core import limits; from gpushard.cli.main import main; "
+    "limits.DEFAULT_TEST_TIMEOUT = 1; main()"
+)
+
+
+def test_it_overrules_lit_as_a_run_does(make_node, make_suite, gpushard):
+    suite = make_suite(make_node(1))
+    verdicts = {
+        suite.add("endless", "sleep 600"): "TIMEOUT",
+        suite.add("orphan", "sh -c 'sleep 600 & exit 0'"): "TIMEOUT",
+        suite.add("killer", "sh -c 'kill -9 $PPID'"): "UNRESOLVED",
+    }
+    program = [sys.executable, "-c", _WITH_A_SHORT_DEFAULT_TIMEOUT]
+    run = gpushard.run(suite, "--lit-args=-v", program=program)
+    assert run.verdicts == verdicts, run
+    repro = gpushard("repro", run.run_dir, program=program, node=suite.node)
+    assert repro.status == 1 and "reproduced: 3 tests failed" in repro.stdout, repro
+    assert all(f"{code}: {name} (" in repro.stdout for name, code in verdicts.items()), repro
+    assert repro.stdout.count("Reached timeout of 1 seconds") == 2
+    repro = gpushard("repro", run.run_dir, "orphan.test", "--lit-args=--timeout=1")
+    assert repro.status == 1 and "TIMEOUT: suite :: orphan" in repro.stdout, repro
+
+
+def test_a_reset_that_only_the_kernel_counted_is_an_incident(
+    red_run, make_node, gpushard, tmp_path
+):
+    node = make_node(1, resets=ResetStyle(mute=True, window_s=0))
+    _write_suite(tmp_path / "build", node).add("b-flaky", "sh -c '%gpu --hang; true'")
+    repro = gpushard("repro", red_run, "b-flaky.test", node=node)
+    assert repro.status == 1 and "kernel counted a reset" in repro.stdout.splitlines()[-1], repro
+
+
+def test_a_dead_gpu_is_exit_75_and_a_mistyped_probe_exit_2(red_run, desk, gpushard):
+    repro = gpushard("repro", red_run, "--probe-command", "no-such-probe", node=desk.node)
+    assert repro.status == 2 and "--probe-command" in repro.stderr, repro
+    desk.node.break_gpu(0, Defect.NO_DEVICE)
+    repro = gpushard("repro", red_run, "--probe-command", desk.node.probe_command, node=desk.node)
+    assert repro.status == 75 and "GPU 0 is unusable" in repro.stdout, repro
+    assert not desk.node.record().uses
 
 
 def test_a_signal_ends_it_and_its_tests(red_run, desk, gpushard):

@@ -68,6 +68,26 @@ def test_it_goes_on_below_a_count_that_hung_the_gpu(mute, fault, make_node, make
     assert document["recommendation"]["jobs_per_gpu"] == 1
 
 
+def test_a_hang_withdraws_the_rest_of_its_pass(make_node, make_suite, gpushard):
+    node = make_node(1)
+    node.hang_once(0, at_use=1)
+    suite = make_suite(node)
+    suite.add_many(4)
+    tune = gpushard("tune", suite, "--counts", "1,2", *_UNCAPPED)
+    [sample] = json.loads(tune.stdout)["samples"]
+    assert (sample["incidents"], sample["failures"], len(node.record().uses)) == (1, 0, 1), tune
+    assert "GPU Hang" in sample["evidence"] and "running: suite :: t00" in sample["evidence"]
+
+
+def test_parallelism_groups_hold_for_fillers_too(make_node, make_suite, gpushard):
+    config = 'lit_config.parallelism_groups["one"] = 1; config.parallelism_group = "one"'
+    suite = make_suite(make_node(1), config=config)
+    suite.add_many(3)
+    tune = gpushard("tune", suite, "--counts", "3", "--repeats", 1, *_UNCAPPED)
+    assert _passes(json.loads(tune.stdout)) == [(0, 3), (1, 3)], tune
+    assert suite.node.record().peak_users() == 1
+
+
 def test_a_gpu_that_does_not_come_back_is_exit_75(make_node, make_suite, gpushard):
     node = make_node(1)
     node.break_gpu(0, Defect.HANGS, from_use=3)

@@ -10,30 +10,38 @@ from msgspec.structs import replace
 
 from gpushard.devices.discovery import find_devices, survey
 from gpushard.model.errors import GpushardError, InputError
-from gpushard.model.events import ProbeOutcome
 from gpushard.model.gpus import GpuKey
 from gpushard.model.settings import Settings
 from gpushard.store.cards import load_cards
 from gpushard.tools import sightings
+from gpushard.tools.checkup import probe_gpus
 from gpushard.tools.doctor import machine, suite
 from gpushard.tools.doctor.findings import Chart, Finding, Level, from_message
-from gpushard.tools.rig import Incident, OutOfTime, Rig, use_rig
+from gpushard.tools.session import GpuTrouble, OutOfTime, Session, has_passed, in_session
 
 _SHELL_SCRIPT = "look.sh"
 
 
-def examine(settings: Settings, *, lit_is_stated: bool, build_error: InputError | None) -> int:
-    """With a `build_error`, the lit and the tests in `settings` mean nothing."""
+def examine(
+    settings: Settings, *, lit_is_stated: bool, build_error: InputError | None, patience: float
+) -> int:
+    """With a `build_error`, the lit and the tests in `settings` mean nothing.
+
+    `patience` is how many seconds a GPU may take to answer.
+    """
     chart = Chart()
 
-    def work(rig: Rig) -> int:
-        healthy = _check_node(rig, chart)
+    def work(session: Session) -> int:
+        healthy = _check_node(session, chart, patience)
         if build_error is not None:
             chart.add(_failure("build", build_error))
         else:
-            chart.add(*suite.check_lit(rig, settings, is_stated=lit_is_stated))
+            chart.add(*suite.check_lit(session, settings, is_stated=lit_is_stated))
         if healthy and not chart.at(Level.BAD_INPUT):
-            _check_suite(rig, chart, healthy, Path(scratch))
+            _check_suite(session, chart, healthy, Path(scratch), patience)
+        elif not (chart.at(Level.BAD_INPUT) or chart.at(Level.BAD_NODE)):
+            text, fix = "not checked, since every GPU is full", "free one, and ask again"
+            chart.add(Finding(Level.WARNING, "suite", text, fix))
         return chart.conclude()
 
     with tempfile.TemporaryDirectory(prefix="gpushard-doctor-") as scratch:
@@ -44,7 +52,7 @@ def examine(settings: Settings, *, lit_is_stated: bool, build_error: InputError 
             arguments=(os.path.join(scratch, _SHELL_SCRIPT), lit.script, *lit.arguments),
         )
         try:
-            return use_rig(replace(settings, lit=substitute), work)
+            return in_session(replace(settings, lit=substitute), work)
         except GpushardError as error:
             chart.add(_failure("devices", error))
             if build_error is not None:
@@ -52,37 +60,43 @@ def examine(settings: Settings, *, lit_is_stated: bool, build_error: InputError 
             return chart.conclude()
 
 
-def _check_node(rig: Rig, chart: Chart) -> list[GpuKey]:
+def _check_node(session: Session, chart: Chart, patience: float) -> list[GpuKey]:
     """Returns the pools that are fit to load a config."""
-    inventory = survey(os.environ)[1] if rig.ready.gpus else None
+    inventory = survey(os.environ)[1] if session.ready.gpus else None
     if inventory and inventory.gpus:
-        chart.add(*machine.check_devices(rig, inventory), machine.check_processes(inventory))
+        chart.add(*machine.check_devices(session, inventory), machine.check_processes(inventory))
     else:
-        chart.add(*(from_message(Level.WARNING, "devices", note) for note in rig.ready.notes))
-    chart.add(*machine.check_capacity(rig.settings, rig.ready))
+        chart.add(*(from_message(Level.WARNING, "devices", note) for note in session.ready.notes))
+    chart.add(*machine.check_capacity(session.settings, session.ready))
     if inventory is None:
-        return rig.pools
-    answers = rig.probe(rig.pools)
-    chart.add(*machine.check_probes(rig, answers))
-    return [gpu for gpu, answer in answers.items() if answer.outcome is not ProbeOutcome.UNHEALTHY]
+        return session.pools
+    checkup = probe_gpus(session, patience)
+    chart.add(*machine.check_probes(checkup))
+    return [gpu for gpu, answer in checkup.answers.items() if has_passed(answer)]
 
 
-def _check_suite(rig: Rig, chart: Chart, pools: list[GpuKey], scratch: Path) -> None:
+def _check_suite(
+    session: Session, chart: Chart, pools: list[GpuKey], scratch: Path, patience: float
+) -> None:
+    # The first load may take as long as in a run: the core allows it the stall timeout.
+    policy = session.settings.policy
+    longest = max(policy.stall_timeout, policy.recovery_timeout)
     try:
-        rig.load(pools)
-        chart.add(*suite.check_suites(rig))
-        if not rig.ready.gpus:
+        session.load(pools, replace(policy, stall_timeout=longest, recovery_timeout=patience))
+        chart.add(*suite.check_suites(session))
+        if not session.ready.gpus:
             return
-        devices = find_devices(rig.settings.gpus, os.environ, load_cards(lambda _: None).kept_out)
+        devices = find_devices(
+            session.settings.gpus, os.environ, load_cards(lambda _: None).kept_out
+        )
         look = sightings.look_command(devices, pools[0].gpu, scratch)
         (scratch / _SHELL_SCRIPT).write_text(f'exec {shlex.join(look)} "$@"\n')
-        patience = rig.settings.policy.recovery_timeout * len(rig.manifest.suites)
-        rig.deadline = time.monotonic() + patience
-        for finding in suite.check_pins(rig, pools, devices, scratch):
+        session.deadline = time.monotonic() + policy.recovery_timeout * len(session.manifest.suites)
+        for finding in suite.check_pins(session, devices, scratch):
             chart.add(finding)
     except GpushardError as error:
         chart.add(_failure("suite", error))
-    except (Incident, OutOfTime) as trouble:
+    except (GpuTrouble, OutOfTime) as trouble:
         text = f"while a test used its GPU: {str(trouble) or 'no answer in time'}"
         chart.add(Finding(Level.BAD_NODE, "pin", text, "see `dmesg`, then reset the GPU or reboot"))
 

@@ -2,26 +2,26 @@
 
 import contextlib
 import os
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 from gpushard.core.capacity import allot
 from gpushard.devices.inventory import Inventory
 from gpushard.devices.rocm.topology import KFD
-from gpushard.model.events import NodeReady, ProbeEnded, ProbeOutcome
-from gpushard.model.gpus import UNPINNED, GpuKey
+from gpushard.model.events import NodeReady, ProbeOutcome
+from gpushard.model.gpus import UNPINNED
 from gpushard.model.settings import Settings
-from gpushard.reports.wording import counted
+from gpushard.reports.wording import counted, gpu_name
+from gpushard.tools.checkup import SILENCE, Checkup
 from gpushard.tools.doctor.findings import Finding, Level, from_message
-from gpushard.tools.rig import Rig, probe_words
+from gpushard.tools.session import Session, has_passed, probe_words
 
 _GIB = 1 << 30
 _LISTED_PROCESSES = 8
 
 
-def check_devices(rig: Rig, inventory: Inventory) -> Iterator[Finding]:
-    ready = rig.ready
+def check_devices(session: Session, inventory: Inventory) -> Iterator[Finding]:
+    ready = session.ready
     if ready.gpus:
         indices = " ".join(str(gpu.index) for gpu in ready.gpus)
         runtime = ready.runtime_version or "ROCm of unknown version"
@@ -31,30 +31,36 @@ def check_devices(rig: Rig, inventory: Inventory) -> Iterator[Finding]:
         labels = [gpu.label for gpu in inventory.closed if gpu.reason == reason]
         message = f"cannot open {', '.join(labels)}: {reason}"
         yield from_message(Level.WARNING, "devices", message, "see `dmesg`")
-    for note in (*ready.notes, *rig.warnings):
+    for note in (*ready.notes, *session.warnings):
         yield from_message(Level.WARNING, "devices", note, "see `gpushard gpus`")
-    rig.warnings.clear()
+    session.warnings.clear()
 
 
-def check_probes(rig: Rig, answers: Mapping[GpuKey, ProbeEnded]) -> Iterator[Finding]:
-    for gpu, answer in answers.items():
-        text = f"{rig.name(gpu)}: {probe_words(answer)}"
+def check_probes(checkup: Checkup) -> Iterator[Finding]:
+    for gpu, answer in checkup.answers.items():
+        text = f"{gpu_name(gpu)}: {probe_words(answer)}"
         if answer.outcome is ProbeOutcome.HEALTHY:
             yield Finding(Level.OK, "probe", text)
         elif answer.outcome is ProbeOutcome.ONLY_OPENED:
-            fix = (
-                "free the GPU's memory"
-                if re.search("(?i)out_?of_?memory", text)
-                else ("install the GPU runtime or set ROCM_PATH, or give --probe-command")
-            )
+            fix = "install the GPU runtime or set ROCM_PATH, or give --probe-command"
             yield Finding(Level.WARNING, "probe", f"{text}, so only its device was opened", fix)
+        elif answer.outcome is ProbeOutcome.FULL:
+            fix = "free the GPU's memory; a run starts no test on it until then"
+            yield Finding(Level.WARNING, "probe", f"{text}, so it is not checked further", fix)
         elif answer.could_not_start:
             yield Finding(Level.BAD_INPUT, "probe", text, "correct --probe-command")
         else:
             fix = "see `dmesg`, then reset the GPU or reboot"
+            if answer.outcome is ProbeOutcome.NO_QUEUE:
+                fix = f"end the other processes that use it; if there are none, {fix}"
+            elif answer.output.startswith(SILENCE):
+                fix = f"raise --recovery-timeout if the probe is only slow; else {fix}"
             if gpu.gpu != UNPINNED:
                 fix += f"; until then `gpushard quarantine add {gpu.gpu}` keeps it out"
             yield Finding(Level.BAD_NODE, "probe", text, fix)
+    if checkup.resets and all(map(has_passed, checkup.answers.values())):
+        text = f"a GPU was reset meanwhile, and came back: {checkup.resets[0]}"
+        yield Finding(Level.WARNING, "probe", text, "see `dmesg` for the cause")
 
 
 def check_capacity(settings: Settings, node: NodeReady) -> Iterator[Finding]:

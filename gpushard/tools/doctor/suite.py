@@ -3,26 +3,25 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from pathlib import Path
 
 from gpushard.devices.interface import Devices
-from gpushard.model.gpus import GpuKey
 from gpushard.model.settings import Settings
-from gpushard.model.suite import Suite, TestId
-from gpushard.reports.wording import counted
+from gpushard.reports.wording import counted, gpu_name
 from gpushard.tools import sightings
 from gpushard.tools.doctor.findings import Finding, Level
-from gpushard.tools.rig import Rig
+from gpushard.tools.session import GpuTrouble, Session
 
 _ANSWER_SECONDS = 60.0
 _SETS_A_MASK = re.compile(r"\b(?:HIP|ROCR|CUDA)_VISIBLE_DEVICES=")
 _STOP_SETTING_IT = "remove what sets it from the suite's test format, preamble or shell start-up"
 
 
-def check_lit(rig: Rig, settings: Settings, *, is_stated: bool) -> Iterator[Finding]:
+def check_lit(session: Session, settings: Settings, *, is_stated: bool) -> Iterator[Finding]:
     lit = settings.lit
     python = [*lit.interpreter, "-B"]
-    status, output = rig.call([*python, lit.script, "--version"], os.environ, _ANSWER_SECONDS)
+    status, output = session.call([*python, lit.script, "--version"], os.environ, _ANSWER_SECONDS)
     last_line = output.strip().rpartition("\n")[2][:300]
     if status != 0:
         text = f"{lit.script} does not start: {last_line or 'it says nothing'}"
@@ -35,18 +34,18 @@ def check_lit(rig: Rig, settings: Settings, *, is_stated: bool) -> Iterator[Find
         yield Finding(Level.WARNING, "lit", f"{text}, since the build tree has none", fix)
     else:
         yield Finding(Level.OK, "lit", text)
-    if rig.call([*python, "-c", "import psutil"], os.environ, _ANSWER_SECONDS)[0] == 0:
+    if session.call([*python, "-c", "import psutil"], os.environ, _ANSWER_SECONDS)[0] == 0:
         yield Finding(Level.OK, "lit", f"{python[0]} has psutil")
     else:
         text = f"{python[0]} has no psutil: gpushard needs none, but plain lit's --timeout does"
         yield Finding(Level.WARNING, "lit", text, f"{python[0]} -m pip install psutil")
 
 
-def check_suites(rig: Rig) -> Iterator[Finding]:
-    manifest = rig.manifest
+def check_suites(session: Session) -> Iterator[Finding]:
+    manifest = session.manifest
     names = ", ".join(suite.name for suite in manifest.suites)
     yield Finding(Level.OK, "suite", f"{counted(len(manifest.tests), 'test')} in {names}")
-    for warning in rig.warnings:
+    for warning in session.warnings:
         yield Finding(Level.WARNING, "suite", warning, "correct it in the suite")
     for suite in manifest.suites:
         for pattern, replacement in suite.substitutions:
@@ -55,39 +54,24 @@ def check_suites(rig: Rig) -> Iterator[Finding]:
                 yield Finding(Level.WARNING, "pin", text, "take the mask out of that substitution")
 
 
-def check_pins(
-    rig: Rig, pools: Sequence[GpuKey], devices: Devices, directory: Path
-) -> Iterator[Finding]:
-    """The rig's lit must be `scripts/substitute_lit.py`, whose tests write to `directory`."""
+def check_pins(session: Session, devices: Devices, directory: Path) -> Iterator[Finding]:
+    """The session's lit must be `scripts/substitute_lit.py`, whose tests write to `directory`."""
     cards = sightings.pci_addresses(devices)
-    examples = {test.suite: number for number, test in enumerate(rig.manifest.tests)}
-    for suite, test in sorted(examples.items()):
-        yield from _check_pin(
-            rig, rig.manifest.suites[suite], test, pools, devices, cards, directory
-        )
-
-
-def _check_pin(
-    rig: Rig,
-    suite: Suite,
-    test: TestId,
-    pools: Sequence[GpuKey],
-    devices: Devices,
-    cards: Mapping[int, Sequence[str]],
-    directory: Path,
-) -> Iterator[Finding]:
-    trials = [rig.start(gpu, test) for gpu in pools]
-    while rig.running:
-        rig.next_ending()
-    found = {seen.index: seen for seen in sightings.collect(directory)}
-    for trial in trials:
-        index, where = trial.gpu.gpu, f"a test of '{suite.name}' on {rig.name(trial.gpu)}"
-        if (seen := found.get(index)) is None:
-            words = " ".join(trial.result.output.split())[-300:] or trial.result.code
+    examples = {test.suite: number for number, test in enumerate(session.manifest.tests)}
+    for (suite, test), pool in product(sorted(examples.items()), session.pools):
+        session.submit([test], 1, only_on=pool)
+        execution = session.next_result()
+        assert execution is not None
+        if execution.is_lost:
+            raise GpuTrouble("its worker died")
+        found = {seen.index: seen for seen in sightings.collect(directory)}
+        where = f"a test of '{session.manifest.suites[suite].name}' on {gpu_name(pool)}"
+        if (seen := found.get(pool.gpu)) is None:
+            words = " ".join(execution.result.output.split())[-300:] or execution.result.code
             fix = "run one of its tests with plain lit, and mend what stops it"
             yield Finding(Level.BAD_INPUT, "pin", f"{where} starts no command: {words}", fix)
         else:
-            yield _judge(seen, where, devices.environment(index), cards[index])
+            yield _judge(seen, where, devices.environment(pool.gpu), cards[pool.gpu])
 
 
 def _judge(

@@ -13,12 +13,12 @@ from gpushard.core.same_suite import plan_differences
 from gpushard.model.errors import InputError
 from gpushard.model.gpus import GpuKey
 from gpushard.model.suite import TestId
-from gpushard.reports.wording import counted, duration, printable_line, printable_text
+from gpushard.reports.wording import counted, duration, gpu_name, printable_line, printable_text
 from gpushard.store.run_log import RunLog
 from gpushard.supervisor.provenance import find_commit
 from gpushard.tools.repro import cases
 from gpushard.tools.repro.replica import sift_variables
-from gpushard.tools.rig import Incident, Rig, Trial
+from gpushard.tools.session import Execution, GpuTrouble, Session
 
 
 @dataclass(frozen=True)
@@ -31,64 +31,68 @@ class Wish:
     withheld: Sequence[str]
 
 
-def rerun(rig: Rig, log: RunLog, wish: Wish) -> int:
+def rerun(session: Session, log: RunLog, wish: Wish) -> int:
     assert log.plan is not None
-    gpu, lit = _choose_gpu(rig, log), rig.settings.lit
-    arch = rig.ready.gpus[0].arch if rig.ready.gpus else None
+    gpu, lit = _choose_gpu(session, log), session.settings.lit
+    arch = session.ready.gpus[0].arch if session.ready.gpus else None
     variables, other_variables = sift_variables(
         log.planned_start.record.variables, os.environ, same_arch=arch == log.plan.arch
     )
     os.environ.update(variables)
     assignments = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
-    rig.say(f"on {rig.name(gpu)}: {' '.join([*assignments, shlex.join(lit.argv)])}")
+    session.say(f"on {gpu_name(gpu)}: {' '.join([*assignments, shlex.join(lit.argv)])}")
     if wish.withheld:
-        rig.say(
+        session.say(
             f"not used, since a stored argument could run or write things: "
             f"{shlex.join(wish.withheld)}; give those that you trust with --lit-args"
         )
-    rig.load([gpu])
-    rig.say_warnings()
-    differences = [*_differences(rig, log, arch), *other_variables]
+    session.load([gpu])
+    session.say_warnings()
+    differences = [*_differences(session, log, arch), *other_variables]
     if differences:
-        rig.say("the run (first) and this machine (second) differ in:")
+        session.say("the run (first) and this machine (second) differ in:")
     for difference in differences:
-        rig.say(f"  {difference}")
-    groups = list(_groups(rig, log, wish))
+        session.say(f"  {difference}")
+    groups = list(_groups(session, log, wish))
     try:
-        return _repeat(rig, gpu, groups, wish.repeat)
-    except Incident as incident:
-        for trial in rig.running.values():
-            rig.say(f"running at the time: {rig.manifest.name(trial.test)}")
-        rig.say(f"incident: {incident}")
+        return _repeat(session, groups, wish.repeat)
+    except GpuTrouble as incident:
+        for execution in session.running.values():
+            session.say(f"running at the time: {session.manifest.name(execution.test)}")
+        session.say(f"incident: {incident}")
         return 1
 
 
-def _choose_gpu(rig: Rig, log: RunLog) -> GpuKey:
+def _choose_gpu(session: Session, log: RunLog) -> GpuKey:
     """The card that faulted, if this is its machine."""
     faulted = {incident.card.id for incident in log.incidents if incident.card}
-    indices = [gpu.index for gpu in rig.ready.gpus if gpu.id in faulted]
-    return next((pool for pool in rig.pools if pool.gpu in indices), rig.pools[0])
+    indices = [gpu.index for gpu in session.ready.gpus if gpu.id in faulted]
+    return next((pool for pool in session.pools if pool.gpu in indices), session.pools[0])
 
 
-def _differences(rig: Rig, log: RunLog, arch: str | None) -> Iterator[str]:
+def _differences(session: Session, log: RunLog, arch: str | None) -> Iterator[str]:
     assert log.plan is not None
-    commit = find_commit(suite.source_root for suite in rig.manifest.suites)
-    here = replace(log.plan, manifest=rig.manifest, arch=arch, commit=commit)
+    commit = find_commit(suite.source_root for suite in session.manifest.suites)
+    here = replace(log.plan, manifest=session.manifest, arch=arch, commit=commit)
     yield from plan_differences(log.plan, here)
     runtimes = {node.runtime_version or "unknown" for node in log.planned_start.nodes.values()}
     lits = [plan.manifest.lit_release for plan in (log.plan, here)]
     for what, before, now in (
-        ("the GPU runtime", " and ".join(sorted(runtimes)), rig.ready.runtime_version or "unknown"),
+        (
+            "the GPU runtime",
+            " and ".join(sorted(runtimes)),
+            session.ready.runtime_version or "unknown",
+        ),
         ("the version of lit", *lits),
     ):
         if before != now:
             yield f"{what} ({before}, then {now})"
 
 
-def _groups(rig: Rig, log: RunLog, wish: Wish) -> Iterator[dict[TestId, bool]]:
+def _groups(session: Session, log: RunLog, wish: Wish) -> Iterator[dict[TestId, bool]]:
     """Tests to run at once. Each says whether it was asked for, and is not only company."""
-    here = cases.ids_by_name(rig.manifest)
-    names = cases.resolve(wish.tests, log, rig.manifest) if wish.tests else cases.in_doubt(log)
+    here = cases.ids_by_name(session.manifest)
+    names = cases.resolve(wish.tests, log, session.manifest) if wish.tests else cases.in_doubt(log)
     if absent := [name for name in names if name not in here]:
         raise InputError(
             f"{counted(len(absent), 'test')} of the run not found here, such as "
@@ -103,50 +107,51 @@ def _groups(rig: Rig, log: RunLog, wish: Wish) -> Iterator[dict[TestId, bool]]:
         seen.add(frozenset(members))
         if wish.beside:
             listed = [other + " (not found here)" * (other not in here) for other in company]
-            rig.say(f"beside {name}: {', '.join(listed) or 'nothing, as in the run'}")
+            session.say(f"beside {name}: {', '.join(listed) or 'nothing, as in the run'}")
         yield {here[member]: member in names for member in members}
 
 
-def _repeat(rig: Rig, gpu: GpuKey, groups: Sequence[dict[TestId, bool]], repeat: int) -> int:
+def _repeat(session: Session, groups: Sequence[dict[TestId, bool]], repeat: int) -> int:
     failed: Counter[TestId] = Counter()
     unsupported = []
     for number in range(1, repeat + 1) if repeat else itertools.count(1):
         for group in groups:
-            for test in group:
-                rig.start(gpu, test)
-            while rig.running:
-                trial = rig.next_ending()
-                _show(rig, trial, "" if repeat == 1 else f"round {number}, ")
-                failed.update([trial.test] * trial.result.failed)
-                if trial.result.code == "UNSUPPORTED" and group[trial.test]:
-                    unsupported.append(trial)
+            session.submit(list(group), len(group))
+            while execution := session.next_result():
+                _show(session, execution, "" if repeat == 1 else f"round {number}, ")
+                failed.update([execution.test] * execution.result.failed)
+                if execution.result.code == "UNSUPPORTED" and group[execution.test]:
+                    unsupported.append(execution)
             if failed and repeat != 1:
                 break
         if failed or unsupported:
             break
+    session.look_back()
     if failed:
-        rig.say(
+        session.say(
             f"reproduced: {counted(len(failed), 'test')} failed"
             + f" in round {number}" * (repeat != 1)
         )
     if unsupported:
-        name, why = rig.manifest.name(unsupported[0].test), unsupported[0].result.output.strip()
+        name, why = session.manifest.name(unsupported[0].test), unsupported[0].result.output.strip()
         raise InputError(
             printable_line(f"{name} is unsupported here ({why[:300]}); ")
             + "use a GPU and a build like the run's, or name other tests"
         )
     if not failed:
-        rig.say(f"not reproduced in {counted(number, 'round')}; --repeat and --beside try harder")
+        session.say(
+            f"not reproduced in {counted(number, 'round')}; --repeat and --beside try harder"
+        )
     return 1 if failed else 0
 
 
-def _show(rig: Rig, trial: Trial, round_words: str) -> None:
-    name, result = printable_line(rig.manifest.name(trial.test)), trial.result
+def _show(session: Session, execution: Execution, round_words: str) -> None:
+    name, result = printable_line(session.manifest.name(execution.test)), execution.result
     code = result.code if not result.cases else ("FAIL" if result.failed else "PASS")
-    text = f"{code}: {name} ({round_words}{duration(trial.ended - trial.began)})\n"
+    text = f"{code}: {name} ({round_words}{duration(execution.ended - execution.began)})\n"
     if result.failed:
         outputs = [case.result.output for case in result.cases or () if case.result.failed]
         output = printable_text("\n".join(outputs) or result.output)
         stars = "*" * 20
         text += f"{stars} TEST '{name}' FAILED {stars}\n{output}\n{stars}\n"
-    rig.console.relay(text, masked=False)
+    session.console.relay(text, masked=False)

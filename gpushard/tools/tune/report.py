@@ -11,7 +11,7 @@ from gpushard import __version__
 from gpushard.reports.terminal.console import STDERR, STDOUT
 from gpushard.reports.wording import counted, printable_line
 from gpushard.supervisor.provenance import find_commit
-from gpushard.tools.rig import Rig
+from gpushard.tools.session import Session
 from gpushard.tools.tune.analysis import Row, recommend, tabulate
 from gpushard.tools.tune.experiment import Design, Experiment
 
@@ -21,51 +21,51 @@ _COLUMNS = (
 )
 
 
-def tune(rig: Rig, design: Design, *, as_json: bool) -> int:
-    experiment = Experiment(rig, design)
+def tune(session: Session, design: Design, *, as_json: bool) -> int:
+    experiment = Experiment(session, design)
     experiment.run()
     rows = tabulate(experiment.samples)
-    advice, origin = recommend(rows), _provenance(rig)
+    advice, origin = recommend(rows), _provenance(session)
     if advice.jobs_per_gpu is None:
         verdict = f"the data cannot tell: {advice.reason}"
     else:
         verdict = f"use --jobs-per-gpu {advice.jobs_per_gpu}: {advice.reason}"
     lines = [*_heading(origin, len(experiment.tests)), "", *_table(rows), "", *experiment.notes]
     text = "".join(f"{printable_line(line)}\n" for line in (*lines, verdict))
-    rig.console.relay(text, STDERR if as_json else STDOUT)
+    session.console.relay(text, STDERR if as_json else STDOUT)
     if as_json:
         document = {
             "version": 1,
             "recommendation": advice,
             "counts": rows,
             "samples": experiment.samples,
-            "tests": [rig.manifest.name(test) for test in experiment.tests],
+            "tests": [session.manifest.name(test) for test in experiment.tests],
             "notes": experiment.notes,
             "provenance": origin,
         }
         encoded = msgspec.json.format(msgspec.json.encode(document)).decode()
-        rig.console.relay(f"{encoded}\n", masked=False)
+        session.console.relay(f"{encoded}\n", masked=False)
     if experiment.lost is None:
         return 0
-    rig.say(f"infrastructure: {experiment.lost}")
+    session.say(f"infrastructure: {experiment.lost}")
     return experiment.lost.exit_code
 
 
-def _provenance(rig: Rig) -> dict[str, Any]:
-    node = rig.ready
+def _provenance(session: Session) -> dict[str, Any]:
+    node = session.ready
     return {
         "ended": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
-        "commit": find_commit(suite.source_root for suite in rig.manifest.suites),
+        "commit": find_commit(suite.source_root for suite in session.manifest.suites),
         "host": node.host,
         "cpu": node.cpu_model,
         "cpus": node.cpus,
         "memory_bytes": node.memory_bytes,
         "gpus": node.gpus,
-        "lit_command": rig.settings.lit.argv,
+        "lit_command": session.settings.lit.argv,
         "versions": {
             "gpushard": __version__,
             "python": platform.python_version(),
-            "lit": rig.manifest.lit_release,
+            "lit": session.manifest.lit_release,
             "gpu_runtime": node.runtime_version,
         },
     }
