@@ -16,11 +16,11 @@ def reason_to_stop(o: Owners, plan: Plan | None, planned_at: float) -> Why | Non
     if plan is not None and o.policy.recovers:
         if o.tally.has_too_many_failures():
             return StopReason.MAX_FAILURES, "", 0
-        is_over = o.tally.is_complete or o.has_too_many_incidents()
+        is_over = not o.tally.left or o.has_too_many_incidents()
         if is_over and not o.trials.open and not any(_may_yet_tell(o)):
             return _after_the_last_trial(o, plan)
         if plan.max_time and o.agenda.has_come(planned_at + plan.max_time):
-            if o.tally.is_complete and not o.trials.open:
+            if not o.tally.left and not o.trials.open:
                 return _after_the_last_trial(o, plan)
             return StopReason.MAX_TIME, f"--max-time of {plan.max_time:g} s ran out", _OUT_OF_TIME
     cause = o.cards.why_none_is_left()

@@ -64,13 +64,9 @@ class Scheduler:
         o = self._o
         if self._stopped is not None or self._plan is None or not o.policy.recovers:
             return
-        queued = list(o.queue)
-        assert len(queued) == len(set(queued)), "a test is in the queue twice"
-        for test in self._plan.order:
-            is_elsewhere = bool(o.trials.of(test) or o.slots.unsettled(test))
-            assert (test in queued) == (o.tally.is_left(test) and not is_elsewhere), (
-                "a test is lost"
-            )
+        elsewhere = {trial.test for trial in o.trials.open}.union(o.slots.unsettled_tests)
+        placed = len(o.queue) + sum(map(o.tally.is_left, elsewhere))
+        assert placed == o.tally.left, "a test is lost, or in two places"
         assert o.slots.running or self.wake_at < inf, "nothing runs, and no timer is set"
 
     def _apply(self, event: events.Event | Plan) -> ending.Why | None:
@@ -245,19 +241,24 @@ class Scheduler:
                     self._attend_to_all()
             o.ledger.settle(card)
         self._route_rulings()
-        self._end_trials()
-        for card in self._due:
-            o.cards.tend(card)
-        self._route_rulings()
+        while True:
+            for card in self._due:
+                o.cards.tend(card)
+            if not (self._route_rulings() | self._end_trials()):
+                return
 
-    def _end_trials(self) -> None:
-        o = self._o
+    def _end_trials(self) -> bool:
+        o, any_ended = self._o, False
         for trial in [trial for trial in o.trials.open if not o.slots.unsettled(trial.test)]:
             if o.trials.is_over(trial):
                 for card in o.trials.close(trial):
                     o.cards.strike(card, "tests that had passed fail on it, and pass elsewhere")
             elif trial.doubts and o.cards.is_all_that_works(trial.doubts):
                 o.trials.drop_doubts(trial)
+            else:
+                continue
+            any_ended = True
+        return any_ended
 
     def _nothing_else_can_run(self) -> bool:
         o = self._o

@@ -29,8 +29,8 @@ class Tally:
         return len(self._failed)
 
     @property
-    def is_complete(self) -> bool:
-        return not self._left
+    def left(self) -> int:
+        return len(self._left)
 
     def is_left(self, test: TestId) -> bool:
         return test in self._left

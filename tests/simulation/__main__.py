@@ -29,17 +29,22 @@ def replay(seed):
 @click.argument("count", type=int)
 @click.option("--first", type=int, default=0)
 def seeds(count, first):
-    """Runs COUNT seeds, and tallies their exit codes and any broken invariant."""
+    """Runs COUNT seeds, and tallies their exit codes, each excuse and any broken invariant."""
     tally, broken = Counter(), defaultdict(list)
     for seed in range(first, first + count):
         referee = Referee(random_scenario(seed))
         try:
             exit_code = referee.play().stopped.exit_code
-        except AssertionError as error:
-            broken[str(error)].append(seed)
+        except Exception as error:
+            broken[f"{type(error).__name__}: {error}"].append(seed)
             continue
-        tally.update([f"exit {exit_code}", *(f"{e} (exit {exit_code})" for e in referee.excuses)])
+        tally[f"exit {exit_code}"] += 1
         tally["with an incident"] += referee.incidents > 0
+        tally.update({f"excused: {excuse}" for excuse, _ in referee.excuses})
+        tally.update(
+            f"excused: {excuse}: {outcome}" + " (exit 0)" * (exit_code == 0)
+            for excuse, outcome in set(referee.excuses)
+        )
     for outcome, number in sorted(tally.items()):
         print(f"{number:8} {outcome}")
     for message, failing in sorted(broken.items(), key=lambda item: -len(item[1])):

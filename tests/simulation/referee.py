@@ -1,22 +1,31 @@
 """Holds the core to its invariants, against the world's ground truth.
 
-Four situations leave no evidence by which any runner could tell the truth. The referee recognises
-them from the ground truth, and counts them as excuses. Any other wrong result is an error.
+A wrong outcome is an error unless `excuses.py` covers that very test, card or load.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from itertools import pairwise
 
 from gpushard.model import commands, decisions, events
 from gpushard.model.decisions import Health, StopReason
-from gpushard.model.gpus import Fault, FaultClass
-from tests.simulation.scenario import HANGERS, INNOCENT, MAY_PASS, Bug, Defect, Mishap
+from tests.simulation import excuses
+from tests.simulation.excuses import CHANCE, NO_TRACE, NO_VERDICT
+from tests.simulation.hardware import Trouble
+from tests.simulation.scenario import (
+    BAD_CARDS,
+    HANGERS,
+    INNOCENT,
+    INTERMITTENT,
+    ON_CPU,
+    Bug,
+    Defect,
+    Mishap,
+    Probe,
+)
 from tests.simulation.world import World
 
-COINCIDENCE = "a chance fault hit a suspect while it ran alone"
-UNLUCKY_GPU = "a healthy GPU hung twice by chance, and was quarantined"
-NO_TRACE = "a reset printed nothing, and was over before a probe could look"
-NO_WITNESS = "a bad GPU that no check could see decided a result"
+_MAY_PASS = (*INNOCENT, *INTERMITTENT, Bug.FAULTS_FIRST_TRY)
+_LONG_TEST = 59.0
 
 
 class Referee:
@@ -25,24 +34,26 @@ class Referee:
         self._trace = trace
         self.finals = {}
         """For each test, whether it failed."""
-        self.convicted = set()
+        self.convicted = {}
+        """For each guilty test, when it was named."""
         self.health = {}
-        self.excuses = set()
+        self.excuses = []
+        """Each is an excuse and the wrong outcome that it covers."""
         self.incidents = 0
-        self.controls = 0
+        self.executions = 0
         self._running = {}
-        self._busy_tests = set()
-        self._workers, self._slots, self._groups = Counter(), Counter(), Counter()
-        self._holders = set()
-        self._failed = {}
-        self._suspicions = Counter()
-        self._last_evidence = {}
-        self._witnesses = 0
-        """How many tests have passed that use the GPU, and so could show it bad."""
-        self._witnesses_at_end = {}
+        self._slots = set()
+        self._results = {}
+        self._suspicions = defaultdict(list)
+        self._losses = Counter()
+        self._tried, self._good = set(), set()
+        self._witnesses = set()
+        """Tests that have passed plainly on a GPU, and that pass again on a sound one."""
+        self._facts_at_end = {}
+        self._failed_controls = set()
 
-    def play(self):
-        world = World(self.scenario, self._observe)
+    def play(self, **options):
+        world = World(self.scenario, self._observe, **options)
         world.run()
         self._judge_the_end(world)
         return world
@@ -53,174 +64,254 @@ class Referee:
         match record:
             case commands.StartAttempt():
                 self._started(record)
-            case commands.GrantSlot() if not self._running[record.attempt].control:
-                self._holders.add(record.attempt)
-                self._slots[record.gpu] += 1
-                assert self._slots[record.gpu] <= self.scenario.slots, "slots are overbooked"
+            case commands.GrantSlot():
+                self._granted(record)
             case events.AttemptEnded() | events.AttemptLost():
-                self._failed[record.attempt] = getattr(record, "result", None) is None or (
-                    record.result.failed
-                )
-                self._witnesses_at_end[record.attempt] = self._witnesses
-                self._ended(record.attempt)
+                self._ended(world, record)
             case events.PoolExited() | commands.StopPool():
-                self._pool_ended(record.gpu)
-            case events.FaultSeen(fault=Fault(category=FaultClass.RESET)):
-                self._last_evidence[record.gpu.node] = world.now
-            case events.ProbeEnded(outcome=events.ProbeOutcome.UNHEALTHY):
-                self._last_evidence[world.processes[record.attempt].card.key.node] = world.now
+                self._running = {a: c for a, c in self._running.items() if c.gpu != record.gpu}
+            case decisions.LoadCounted():
+                self._load_counted(world, world.cards[record.gpu].load)
+            case decisions.Voided():
+                self._losses[record.test] += record.reason is decisions.VoidReason.WORKER_LOST
             case decisions.Finalized():
                 self._finalized(world, record)
             case decisions.Suspected():
-                self._suspicions[record.test] += 1
+                self._suspected(world, record)
             case decisions.Convicted():
-                self.convicted.add(record.test)
+                self.convicted[record.test] = world.now
             case decisions.IncidentOpened():
                 self.incidents += 1
             case decisions.HealthChanged():
                 self._health_changed(world, record)
 
+    def _beside(self, command):
+        return [other for other in self._running.values() if other.gpu == command.gpu]
+
     def _started(self, command):
-        test = self.scenario.tests[command.test]
-        health = self.health.get(command.gpu)
-        assert command.test not in self._busy_tests, "a test runs twice at once"
+        scenario, health = self.scenario, self.health.get(command.gpu)
+        running = self._running.values()
+        assert all(other.test != command.test for other in running), "a test runs twice at once"
         assert health not in (Health.QUARANTINED, Health.RETIRED), "a start on a quarantined GPU"
-        self._busy_tests.add(command.test)
         self._running[command.attempt] = command
+        self.executions += 1
+        self._tried.add(command.test)
+        beside = self._beside(command)
         if command.control:
-            self.controls += 1
-            assert self.finals.get(command.test) is False, "a control that has not passed"
+            assert command.test in self._good, "a control or a repeat that has not passed"
             assert command.fresh, "a control with an old %t"
         else:
             assert command.test not in self.finals, "a finished test runs again"
             assert health is Health.IN_SERVICE, "a start on a GPU that has not checked out"
-            self._workers[command.gpu] += 1
-            assert self._workers[command.gpu] <= self.scenario.workers, "workers are overbooked"
-        if test.group:
-            self._groups[test.group] += 1
-            limit = self.scenario.group_limits[test.group]
-            assert self._groups[test.group] <= limit, "a group is overbooked"
+        assert health is Health.IN_SERVICE or command.control, "a start on a GPU that is out"
+        assert sum(not c.control for c in beside) <= scenario.workers, "workers are overbooked"
+        # One check counts against no limit, and one that was cancelled may still be ending.
+        assert len(beside) <= scenario.workers + 2, "workers are overbooked by repeats"
+        if group := scenario.tests[command.test].group:
+            members = sum(scenario.tests[other.test].group == group for other in running)
+            assert members <= scenario.group_limits[group], "a group is overbooked"
 
-    def _ended(self, attempt):
-        command = self._running.pop(attempt, None)
-        if command is None:
+    def _granted(self, grant):
+        self._slots.add(grant.attempt)
+        holders = [c for c in self._beside(grant) if c.attempt in self._slots]
+        assert sum(not c.control for c in holders) <= self.scenario.slots, "slots are overbooked"
+        assert len(holders) <= self.scenario.slots + 2, "slots are overbooked by repeats"
+
+    def _ended(self, world, event):
+        command, process = self._running.pop(event.attempt, None), world.processes[event.attempt]
+        result = getattr(event, "result", None)
+        self._results[event.attempt] = result
+        if command is None or result is None:
             return
-        self._busy_tests.remove(command.test)
-        self._groups[self.scenario.tests[command.test].group] -= 1
-        self._workers[command.gpu] -= not command.control
-        if attempt in self._holders:
-            self._slots[command.gpu] -= 1
+        if not result.failed:
+            self._good.add(command.test)
+        elif command.control and process.harm is None:
+            self._failed_controls.add(command.test)
+        is_plain = result.code == "PASS" and not any(event.statuses) and not event.hides_failures
+        is_known = process.is_seen or not self.scenario.sees_open_files
+        if is_plain and is_known and process.test.bug not in (*ON_CPU, Bug.PASSES_ONCE):
+            self._witnesses.update([command.test] * (not command.control))
 
-    def _pool_ended(self, gpu):
-        for attempt in [a for a, command in self._running.items() if command.gpu == gpu]:
-            self._ended(attempt)
+    def _excuse(self, excuse, outcome):
+        self.excuses.append((excuse, outcome))
+
+    def _load_counted(self, world, load):
+        if not load.harm:
+            return
+        if excuses.left_no_trace(self.scenario, load):
+            self._excuse(NO_TRACE, "a load in an outage counted")
+        else:
+            assert excuses.fools_the_probe(self.scenario, load.harm), "a spoiled load counted"
+            self._excuse(NO_VERDICT, "a load on a dead GPU counted")
+
+    def _suspected(self, world, suspicion):
+        process = world.processes[suspicion.attempt]
+        self._suspicions[suspicion.test].append(process)
+        may_seem_to = not self.scenario.sees_open_files or not any(
+            other.is_seen for other in world.processes.values()
+        )
+        is_on_cpu = process.test.bug in ON_CPU and process.harm == "it was aborted"
+        assert may_seem_to or not is_on_cpu or self._is_unheard(world), "a CPU test is a suspect"
+
+    def _is_unheard(self, world):
+        """The only news of an open GPU may have been lost with its pool."""
+        return not self._witnesses
 
     def _finalized(self, world, final):
-        assert final.test not in self.finals, "a second final result"
-        process, bug = world.processes[final.attempt], self.scenario.tests[final.test].bug
-        failed = self.finals[final.test] = bool(final.overruling) or self._failed[final.attempt]
-        self._witnesses += bug is Bug.NONE and not failed
-        is_wrong = (failed and bug in INNOCENT) or (not failed and bug not in MAY_PASS)
-        if final.test in self.convicted and self._is_unseen(process):
-            self.excuses.add(NO_WITNESS)
-        if not (is_wrong or (process.harmed_by and not failed and bug is not Bug.NONE)):
+        test, process = final.test, world.processes[final.attempt]
+        is_guilty, bug = test in self.convicted, self.scenario.tests[test].bug
+        assert test not in self.finals or (is_guilty and not self.finals[test]), "a second result"
+        failed = self.finals[test] = bool(final.overruling) or self._results[final.attempt].failed
+        if is_guilty:
+            if bug not in (*HANGERS, *INTERMITTENT, Bug.HANGS_EVERY_OTHER_TIME):
+                self._judge_conviction(world, process, bug)
             return
-        if final.test in self.convicted and self._met_a_chance_reset(world, process):
-            self.excuses.add(COINCIDENCE)
+        is_own = isinstance(process.harm, Trouble) and process.harm.culprit is process
+        if not failed and bug not in _MAY_PASS and not self._is_too_long_to_repeat(process):
+            outcome = "a broken test passed"
+        elif failed and bug in INNOCENT and not self._does_not_fit(world, process):
+            outcome = "an innocent test failed"
+        elif not failed and process.harm and not is_own:
+            outcome = "a spoiled pass counted"
+        else:
             return
-        met_a_reset = process.harmed_by in ("no device opened", "a reset")
-        if (
-            met_a_reset
-            and process.card.defect is not Defect.VANISHES
-            and not self._was_shown(process)
-        ):
-            self.excuses.add(NO_TRACE)
-            return
-        if self._is_unseen(process):
-            self.excuses.add(NO_WITNESS)
-            return
-        assert not is_wrong, (
-            f"{bug.name} test {'failed' if failed else 'passed'}: {process.harmed_by}"
+        excuse = self._excuse_for(world, process)
+        assert excuse, f"{outcome}: {bug.name}, {_words(process.harm)}"
+        self._excuse(excuse, outcome)
+
+    def _is_too_long_to_repeat(self, process):
+        """A trial gives it one run, so it is like any other test that hangs only sometimes."""
+        test = process.test
+        is_long = test.cpu_seconds + test.gpu_seconds > _LONG_TEST
+        return test.bug is Bug.HANGS_EVERY_OTHER_TIME and is_long and process.harm is None
+
+    def _does_not_fit(self, world, process):
+        """A big test rightly fails if it has found too little memory on two cards, or on all."""
+        if process.harm is not Defect.LITTLE_MEMORY:
+            return False
+        attempts = [p for p in world.processes.values() if p.number == process.number]
+        short = {p.card.key for p in attempts if p.harm in (Defect.LITTLE_MEMORY, Defect.FULL)}
+        others = {key for key in world.cards if self.health.get(key) is Health.IN_SERVICE} - short
+        return len(short) > 1 or not others
+
+    def _excuse_for(self, world, process):
+        harm = process.harm
+        if process.load is not None:
+            return NO_TRACE if isinstance(harm, Trouble) else NO_VERDICT  # As for the load itself.
+        if excuses.left_no_trace(self.scenario, process):
+            return NO_TRACE
+        if self._had_no_check(world, process, harm):
+            return NO_VERDICT
+        if harm == "its pool ended" and self._losses[process.number] >= 2:
+            return CHANCE
+        return None
+
+    def _had_no_check(self, world, process, harm):
+        """The probe cannot see what is wrong, and too few tests have passed to show it."""
+        scenario, node = self.scenario, process.card.key.node
+        if not excuses.fools_the_probe(scenario, harm):
+            return False
+        has_neighbour = harm is not Mishap.DISK_FULL and any(
+            card.defect is None and self.health.get(key) is Health.IN_SERVICE
+            for key, card in world.cards.items()
+            if key.node not in world.full_disks and key.node == node
         )
-        assert process.harmed_by == "its pool froze", f"a spoiled result: {process.harmed_by}"
+        witnesses = self._witnesses - self.convicted.keys() - {process.number}
+        return len(witnesses) < (1 if has_neighbour else 3)
 
-    def _met_a_chance_reset(self, world, process):
-        """No evidence tells a suspect that causes a reset from one that meets one, alone."""
-        since = process.began - self.scenario.window_seconds
-        breaks = (time for time, key, _ in self.scenario.defects if key == process.card.key)
-        broke_under_it = process.began < min(breaks, default=-1) <= process.ended
-        if broke_under_it and self._suspicions[process.test] >= 3:
-            return True
-        return any(
-            culprit is None
-            and key.node == process.card.key.node
-            and since <= time <= process.ended + 0.5
-            for time, key, culprit in world.resets
-            if key not in world.cards or world.cards[key].defect is not Defect.HANGS
-        )
-
-    def _was_shown(self, process):
-        """Whether a reset's line or a failed probe reached the core from that node, in time."""
-        since = process.ended - self.scenario.window_seconds - 0.2
-        return self._last_evidence.get(process.card.key.node, -1) >= since
-
-    def _is_unseen(self, process):
-        """With no probe, a GPU that opens can only be shown bad by two tests that have passed."""
-        is_bad = process.card.defect not in (None, Defect.SMALL_MEMORY)
-        is_bad &= process.card.defect is not Defect.VANISHES or self.scenario.vanished_gpus_open
-        is_bad |= process.harmed_by == "a silent GPU"
-        witnesses = self._witnesses_at_end.get(process.id, self._witnesses)
-        return is_bad and not self.scenario.has_probe and witnesses < 2
+    def _judge_conviction(self, world, process, bug):
+        if bug is Bug.RESETS_WHEN_KILLED:
+            return
+        faults = self._suspicions[process.number]
+        assert len(faults) >= 3, "a conviction before the third fault"
+        partners = {
+            trouble.culprit.number
+            for trouble in world.troubles
+            if trouble.culprit is not None and trouble.culprit.is_extra
+            if any(p.card.key == trouble.key and p.began <= trouble.at <= p.ended for p in faults)
+        }
+        if excuses.chance_at(world, process) or len(partners) >= 3:
+            self._excuse(CHANCE, "a test was wrongly convicted")
+        else:
+            is_blind = self._had_no_check(world, process, process.card.defect)
+            assert is_blind, f"a test was wrongly convicted: {_words(process.harm)}"
+            self._excuse(NO_VERDICT, "a test was wrongly convicted")
 
     def _health_changed(self, world, change):
         self.health[change.gpu] = change.health
-        if change.health is Health.RETIRED:
-            self._pool_ended(change.gpu)
-        if change.health is Health.QUARANTINED:
-            card = world.cards[change.gpu]
-            is_bad = card.defect not in (None, Defect.SMALL_MEMORY)
-            if not is_bad and self._chance_hangs(world, change.gpu) >= 2:
-                self.excuses.add(UNLUCKY_GPU)
-                return
-            assert is_bad, f"a healthy GPU was quarantined: {change.reason}"
-
-    def _chance_hangs(self, world, gpu):
-        """One-off hangs of the card, and hangs of a test that passes at other times."""
-        culprits = (by for _, key, by in world.resets if key == gpu)
-        tests = self.scenario.tests
-        return sum(by is None or tests[by.test].bug is Bug.HANGS_SOMETIMES for by in culprits)
+        card = world.cards[change.gpu]
+        if change.health in (Health.QUARANTINED, Health.RETIRED):
+            self._running = {a: c for a, c in self._running.items() if c.gpu != change.gpu}
+        if change.health is Health.QUARANTINED and card.defect not in BAD_CARDS:
+            if card.key.node in world.lost_nodes:
+                assert False, "a GPU was quarantined for its lost node"
+            is_unlucky = excuses.looks_like_a_bad_card(world, card, self.convicted)
+            assert is_unlucky, f"a sound GPU was quarantined: {change.reason[:40]}"
+            self._excuse(CHANCE, "a sound GPU was quarantined")
 
     def _judge_the_end(self, world):
         scenario, stopped = self.scenario, world.stopped
-        bugs = {test.bug for test in scenario.tests}
         if stopped.exit_code == 0:
             assert len(self.finals) == len(scenario.tests), "green with results missing"
             assert not any(self.finals.values()), "green with a failure"
-            assert self.excuses or bugs <= set(MAY_PASS), "green with a test that never passes"
+        elif stopped.exit_code == 2:
+            assert len(world.digests) > 1, "a sound config was refused"
         elif stopped.reason is not StopReason.SIGNAL and any(self.finals.values()):
             assert stopped.exit_code == 1, "a failure must win"
-        if stopped.reason is StopReason.NO_GPU_LEFT and UNLUCKY_GPU not in self.excuses:
+        if stopped.reason is StopReason.NO_GPU_LEFT:
             self._judge_giving_up(world)
-        resets = Counter(culprit.test for _, _, culprit in world.resets if culprit is not None)
-        if len([test for test in scenario.tests if test.bug not in INNOCENT]) == 1 and not (
-            scenario.defects or scenario.mishaps
-        ):
-            for test, number in resets.items():
-                is_hanger = scenario.tests[test].bug in HANGERS
-                assert not is_hanger or number <= 3, "one test cost more than 3 resets"
-        if len(scenario.defects) == 1 and not (scenario.mishaps or resets or self.excuses):
-            # Several tests may hang the card before the news of the first can arrive.
-            times = [-1, *(time for time, _, _ in world.resets)]
-            assert sum(b - a > 0.1 for a, b in pairwise(times)) <= 4, (
-                "one GPU cost more than 4 resets"
-            )
+        if stopped.reason is StopReason.MAX_INCIDENTS:
+            assert self._trouble_count(world, None) > 5, "too many incidents were counted"
+        self._judge_resets(world)
+
+    def _trouble_count(self, world, node):
+        """Of all that could look like a fault."""
+        scenario = self.scenario
+        count = sum(node in (None, trouble.key.node) for trouble in world.troubles)
+        count += sum(
+            process.test is not None and process.test.bug is Bug.WEDGES
+            for process in world.processes.values()
+        )
+        return count + len(scenario.defects) + len(scenario.mishaps)
 
     def _judge_giving_up(self, world):
-        lost = {key[0] for _, key, mishap in self.scenario.mishaps if mishap is Mishap.NODE_LOST}
-        resets = Counter(key.node for _, key, _ in world.resets)
         for key, card in world.cards.items():
-            is_good = card.defect in (None, Defect.SMALL_MEMORY) and key.node not in lost
-            assert not is_good or resets[key.node] >= 20, "gave up with a good GPU left"
-        if not (self.scenario.defects or self.scenario.mishaps):
-            bugs = {test.bug for test in self.scenario.tests}
-            assert world.stopped.exit_code == 1 or Bug.HANGS_SOMETIMES in bugs, "blamed the node"
+            node = key.node
+            is_useless = card.defect in (*BAD_CARDS, Defect.FULL)
+            if is_useless or node in world.lost_nodes | world.full_disks:
+                continue
+            if self.health.get(key) is Health.QUARANTINED or self._trouble_count(world, node) >= 20:
+                continue  # Judged already; or the contract's limit.
+            hangs = [t for t in world.resets if t.victim and t.victim.is_extra and t.key.node == node]
+            if len(hangs) >= 8 or len(self._failed_controls) >= 3:
+                self._excuse(CHANCE, "a sound node was given up")
+                continue
+            shut_out = [p for p in world.processes.values() if p.test and p.test.bug not in ON_CPU]
+            is_blind = self.scenario.probe is Probe.ONLY_OPENS and not self._witnesses
+            is_short = card.defect is Defect.LITTLE_MEMORY
+            assert is_short or (is_blind and shut_out), "gave up with a good GPU left"
+
+    def _judge_resets(self, world):
+        scenario = self.scenario
+        if scenario.mishaps or not all(_is_traceable(scenario, t) for t in world.resets):
+            return
+        buggy = [test for test in scenario.tests if test.bug not in INNOCENT]
+        # Several tests may hang a card before the news of the first can arrive.
+        times = [-1, *(trouble.at for trouble in world.resets)]
+        resets = sum(later - earlier > 0.25 for earlier, later in pairwise(times))
+        if len(buggy) == 1 and buggy[0].bug in HANGERS and not scenario.defects:
+            assert resets <= 3, "one test cost more than 3 resets"
+        if len(scenario.defects) == 1 and not buggy and scenario.gpus > 1 and not self.excuses:
+            is_named = not scenario.resets_are_mute or (
+                scenario.resets_are_counted and not scenario.is_hive
+            )
+            if scenario.defects[0][2] is Defect.HANGS or is_named:
+                assert resets <= 4, f"one GPU cost more than 4 resets: {scenario.defects[0][2].name}"
+
+
+def _is_traceable(scenario, trouble):
+    return trouble.is_told or trouble.until - trouble.at > 1 + scenario.probe_seconds
+
+
+def _words(harm):
+    return "a reset or an outage" if isinstance(harm, Trouble) else harm

@@ -6,19 +6,29 @@ from enum import Enum
 
 Bug = Enum(
     "Bug",
-    "NONE CPU_ONLY UNSUPPORTED EXPECTED_FAILURE NEGATED "
-    "FAILS CRASHES SHOULD_NOW_PASS FAULTS_FIRST_TRY ALWAYS_OUT_OF_MEMORY "
-    "HANGS HANGS_UNDER_XFAIL WEDGES HANGS_SOMETIMES ENDLESS RESETS_WHEN_KILLED "
+    "NONE CPU_ONLY UNSUPPORTED EXPECTED_FAILURE NEGATED PASSES_ONCE BIG FILLS_GPU "
+    "FAILS FAILS_ON_CPU CRASHES SHOULD_NOW_PASS WRONGLY_NEGATED FAILS_OR_SKIPS FAULTS_FIRST_TRY "
+    "ALWAYS_OUT_OF_MEMORY HANGS HANGS_UNDER_XFAIL WEDGES HANGS_EVERY_OTHER_TIME "
+    "HANGS_SOMETIMES HANGS_ONCE HANGS_IN_COMPANY ENDLESS LEAVES_AN_ORPHAN RESETS_WHEN_KILLED "
     "KILLS_WORKER KILLS_WORKER_ONCE KILLS_POOL",
 )
-Defect = Enum("Defect", "HANGS VANISHES SILENT WRONG_RESULTS SMALL_MEMORY")
-Mishap = Enum("Mishap", "HANG FOREIGN_RESET POOL_DIES POOL_FREEZES NODE_LOST SIGNAL")
+Defect = Enum("Defect", "HANGS VANISHES SILENT WRONG_RESULTS SHAKY FEW_USERS LITTLE_MEMORY FULL")
+Mishap = Enum(
+    "Mishap",
+    "HANG FOREIGN_RESET OUTAGE FALSE_ALARM DISK_FULL POOL_DIES POOL_FREEZES NODE_LOST SIGNAL",
+)
+Config = Enum("Config", "IGNORES_GPU NEEDS_GPU ADDS_FEATURE")
+Probe = Enum("Probe", "ONLY_OPENS REAL FOOLED")
+"""A fooled probe uses the GPU, and still passes on a card that fails real work."""
 
-HARMLESS = (Bug.CPU_ONLY, Bug.UNSUPPORTED, Bug.EXPECTED_FAILURE, Bug.NEGATED)
-INNOCENT = (Bug.NONE, Bug.KILLS_WORKER_ONCE, *HARMLESS)
+HARMLESS = (Bug.CPU_ONLY, Bug.CPU_ONLY, Bug.UNSUPPORTED, Bug.EXPECTED_FAILURE, Bug.NEGATED, Bug.BIG)
+INNOCENT = (Bug.NONE, Bug.KILLS_WORKER_ONCE, Bug.PASSES_ONCE, Bug.FILLS_GPU, *HARMLESS)
 HANGERS = (Bug.HANGS, Bug.HANGS_UNDER_XFAIL, Bug.WEDGES)
-MAY_PASS = (*INNOCENT, Bug.HANGS_SOMETIMES, Bug.FAULTS_FIRST_TRY)
+INTERMITTENT = (Bug.HANGS_SOMETIMES, Bug.HANGS_ONCE, Bug.HANGS_IN_COMPANY)
 XFAILED = (Bug.EXPECTED_FAILURE, Bug.SHOULD_NOW_PASS, Bug.HANGS_UNDER_XFAIL)
+ON_CPU = (Bug.CPU_ONLY, Bug.FAILS_ON_CPU)
+BAD_CARDS = (Defect.HANGS, Defect.VANISHES, Defect.SILENT, Defect.WRONG_RESULTS, Defect.SHAKY)
+SHAKY_EVERY = 12
 
 
 @dataclass
@@ -27,9 +37,10 @@ class SimulatedTest:
     gpu_seconds: float
     bug: Bug = Bug.NONE
     hang_chance: float = 0.0
-    directory: str = "a"
     group: str | None = None
     hides_stderr: bool = False
+    requires_gpu: bool = False
+    """It has `REQUIRES: gpu`."""
 
 
 @dataclass
@@ -41,15 +52,21 @@ class Scenario:
     slots: int = 8
     workers: int = 8
     gpu_tool: bool = False
-    has_probe: bool = True
-    """Whether the probe uses the GPU. If not, it only sees whether the device opens."""
+    config: Config = Config.NEEDS_GPU
+    load_seconds: float = 0.3
+    probe: Probe = Probe.REAL
+    probe_seconds: float = 0.3
+    sees_open_files: bool = True
     vanished_gpus_open: bool = False
     """A vanished GPU keeps its device file, and only the runtime finds that it is gone."""
     resets_reach_node: bool = True
     resets_are_mute: bool = False
+    resets_are_counted: bool = True
+    is_hive: bool = False
     resets_kill_workers: bool = False
     window_seconds: float = 2.0
     timeout: float | None = None
+    stall_timeout: float = 60.0
     max_failures: int | None = 1
     max_time: float | None = None
     group_limits: dict[str, int] = field(default_factory=dict)
@@ -66,35 +83,38 @@ def random_scenario(seed):
         seed,
         tests,
         nodes=rng.choice((1, 1, 1, 2)),
-        gpus=rng.choice((1, 1, 2, 4)),
+        gpus=rng.choice((1, 1, 2, 3, 4)),
         slots=slots,
         workers=slots * (3 if gpu_tool else 1),
         gpu_tool=gpu_tool,
-        has_probe=rng.random() < 0.6,
+        config=rng.choice(list(Config)),
+        load_seconds=rng.choice((0.3, 0.3, 4.0)),
+        probe=rng.choice((Probe.ONLY_OPENS, Probe.REAL, Probe.REAL, Probe.FOOLED)),
+        probe_seconds=rng.choice((0.05, 0.3, 1.0, 4.0)),
+        sees_open_files=rng.random() < 0.9,
+        vanished_gpus_open=rng.random() < 0.3,
         resets_reach_node=rng.random() < 0.7,
-        resets_are_mute=rng.random() < 0.15,
+        resets_are_mute=rng.random() < 0.2,
+        resets_are_counted=rng.random() < 0.5,
+        is_hive=rng.random() < 0.3,
         resets_kill_workers=rng.random() < 0.1,
-        window_seconds=rng.choice((0.0, 0.5, 2.0, 30.0)),
+        window_seconds=rng.choice((0.0, 0.5, 2.0, 3.0, 30.0)),
         timeout=rng.choice((None, None, 600.0, 50.0 * scale)),
         max_failures=rng.choice((1, 1, None, 3)),
         max_time=rng.choice((None,) * 19 + (20.0 * scale,)),
         group_limits={"big": rng.choice((1, 2))},
     )
-    if scenario.resets_are_mute:
-        # A reset that prints nothing, and is over before anyone can look, leaves no evidence.
-        scenario.window_seconds = max(scenario.window_seconds, 2.0)
-    _plant_bugs(rng, tests)
+    _plant_bugs(rng, scenario, scale)
     horizon = 1 + sum(t.cpu_seconds + t.gpu_seconds for t in tests) / (slots * scenario.gpus)
 
     def when_and_where():
         gpu = (rng.randrange(scenario.nodes), rng.randrange(scenario.gpus))
-        return rng.choice((0, 1, 1, 1)) * rng.uniform(0, horizon), gpu
+        return rng.choice((0, 1, 1, 1)) * rng.uniform(0, horizon + scenario.load_seconds), gpu
 
     for _ in range(rng.choice((0, 0, 0, 1, 1, 2))):
         scenario.defects.append((*when_and_where(), rng.choice(list(Defect))))
     for _ in range(rng.choice((0, 0, 1, 1, 2))):
         scenario.mishaps.append((*when_and_where(), rng.choice([Mishap.HANG, *Mishap])))
-    scenario.vanished_gpus_open = rng.random() < 0.3
     return scenario
 
 
@@ -104,19 +124,25 @@ def _random_test(rng, scale):
     return SimulatedTest(
         cpu_seconds=seconds * share,
         gpu_seconds=seconds * (1 - share),
-        bug=rng.choice(HARMLESS) if rng.random() < 0.15 else Bug.NONE,
+        bug=rng.choice(HARMLESS) if rng.random() < 0.25 else Bug.NONE,
         hang_chance=rng.choice((0.1, 0.5, 0.9)),
-        directory=rng.choice("aab"),
         group="big" if rng.random() < 0.05 else None,
         hides_stderr=rng.random() < 0.05,
+        requires_gpu=rng.random() < 0.5,
     )
 
 
-def _plant_bugs(rng, tests):
+_OF_A_COMMIT = (Bug.HANGS, Bug.FAILS, Bug.CRASHES, *INTERMITTENT)
+
+
+def _plant_bugs(rng, scenario, scale):
     bugs = [bug for bug in Bug if bug is not Bug.NONE and bug not in HARMLESS]
-    if rng.random() < 0.06:  # One bad commit breaks many tests, or all.
-        bug, share = rng.choice((Bug.HANGS, Bug.FAILS, Bug.CRASHES)), rng.choice((0.5, 1))
-        for test in tests:
+    if rng.random() < 0.1:  # One bad commit breaks many tests, or all.
+        bug, share = rng.choice(_OF_A_COMMIT), rng.choice((0.1, 0.5, 1))
+        for test in scenario.tests:
             test.bug = bug if rng.random() < share else test.bug
     for _ in range(rng.choice((0, 0, 1, 1, 2))):
-        rng.choice(tests).bug = rng.choice(bugs)
+        test = rng.choice(scenario.tests)
+        test.bug = rng.choice(bugs)
+        if test.bug is Bug.FILLS_GPU:
+            test.gpu_seconds = min(200.0, 30 * scale)

@@ -253,7 +253,8 @@ class Cards:
             self.is_in_service(other) and self._cards[other].since <= began
             for other in self.on(card.node)
         )
-        self._checks.start_over(card, pause)
+        longest = limits.PATIENCE_SECONDS if self.is_failing(card) else limits.LATE_SECONDS / 2
+        self._checks.start_over(card, max(pause, min((now - state.failing_since) / 8, longest)))
         if self.is_failing(card):
             self._clear(card)
         return now >= state.failing_since + self._policy.recovery_timeout

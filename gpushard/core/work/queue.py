@@ -1,6 +1,6 @@
 """What runs next: the one queue of the run, with lit's parallelism groups."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from heapq import heappop, heappush
 from math import inf
 from typing import NamedTuple
@@ -35,8 +35,8 @@ class Queue:
     def __bool__(self) -> bool:
         return bool(self._lanes)
 
-    def __iter__(self) -> Iterator[TestId]:
-        return (self._order[rank] for ranks in self._lanes.values() for rank in ranks)
+    def __len__(self) -> int:
+        return sum(map(len, self._lanes.values()))
 
     def take_plan(self, plan: Plan) -> None:
         self._tests = self._tests or list(plan.tests)

@@ -52,6 +52,10 @@ class Slots:
         return self._running.values()
 
     @property
+    def unsettled_tests(self) -> Collection[TestId]:
+        return self._unsettled
+
+    @property
     def has_tests(self) -> bool:
         return self._test_count > 0
 
