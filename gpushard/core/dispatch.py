@@ -94,6 +94,8 @@ def _start_trials(o: Owners, trials: list[Trial], per_card: float) -> None:
         placement = o.queue.placement(trial.test)
         placement = placement._replace(avoid=placement.avoid | trial.avoid)
         fit = [c for c in cards if _has_place(o, c, per_card) and _suits(o, c, placement)]
+        if trial.doubts:
+            fit = [c for c in fit if c not in trial.doubts and c.node == min(trial.doubts).node]
         if fit:
             card = min(fit, key=lambda card: len(o.slots.tests_on(card)))
             has_verdict = trial.verdict is not None or not o.tally.is_left(trial.test)

@@ -253,7 +253,7 @@ class Scheduler:
             if o.trials.is_over(trial):
                 for card in o.trials.close(trial):
                     o.cards.strike(card, "tests that had passed fail on it, and pass elsewhere")
-            elif trial.doubts and o.cards.is_all_that_works(trial.doubts):
+            elif trial.doubts and not o.cards.can_compare(trial.doubts):
                 o.trials.drop_doubts(trial)
             else:
                 continue

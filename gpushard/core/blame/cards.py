@@ -11,6 +11,7 @@ or fail on it alone, or if it alone is named in three incidents.
 
 from collections import Counter
 from collections.abc import Collection, Iterator
+from itertools import chain, groupby
 from math import inf
 
 from msgspec import Struct
@@ -67,15 +68,16 @@ class Cards:
         self._controls, self._checks, self._ledger = controls, checks, ledger
         self._incidents, self._trials = incidents, trials
         self._cards = {card: _CardState() for card in cards}
+        self._by_node = {node: list(its) for node, its in groupby(cards, lambda card: card.node)}
         self._faulted_controls: Counter[int] = Counter()
         self._last_cause = ""
 
     def __iter__(self) -> Iterator[GpuKey]:
         """The cards that are still in the run."""
-        return (card for card, state in self._cards.items() if state.health not in _GONE)
+        return chain.from_iterable(self._by_node.values())
 
     def on(self, node: int) -> list[GpuKey]:
-        return [card for card in self if card.node == node]
+        return self._by_node[node]
 
     def is_in_service(self, card: GpuKey) -> bool:
         return self._cards[card].health is Health.IN_SERVICE
@@ -97,10 +99,10 @@ class Cards:
 
     def is_expected(self, card: GpuKey) -> bool:
         """Whether work that would best run on it should wait for it."""
-        return self.is_due_back(card) and self._is_prompt(card)
+        return self.is_due_back(card) and not self._is_late(card)
 
-    def _is_prompt(self, card: GpuKey) -> bool:
-        return self._pools.is_nearly_ready(card) or not self._checks.is_late(card)
+    def _is_late(self, card: GpuKey) -> bool:
+        return not self._pools.is_nearly_ready(card) and self._checks.is_late(card)
 
     def alternatives(self, card: GpuKey) -> list[GpuKey]:
         """The other cards on which a test could run now, or very soon."""
@@ -111,9 +113,9 @@ class Cards:
             and (self.is_in_service(other) or (other.node == card.node and self.is_expected(other)))
         ]
 
-    def is_all_that_works(self, cards: set[GpuKey]) -> bool:
-        working = [card for card in self if self.is_in_service(card)]
-        return bool(working) and all(cards.issuperset([c, *self.alternatives(c)]) for c in working)
+    def can_compare(self, cards: set[GpuKey]) -> bool:
+        """Whether a neighbour is left to show a difference. What ails a node is no card's fault."""
+        return not all(map(self.is_failing, set(self.on(min(cards).node)) - cards))
 
     def why_none_is_left(self) -> str | None:
         return self._last_cause if self._last_cause and not any(self) else None
@@ -181,13 +183,8 @@ class Cards:
     def _waits_for_suspects(self, card: GpuKey) -> bool:
         return self._has_suspects(card) and any(
             self.is_in_service(other)
-            or (
-                other.node == card.node
-                and self._is_prompt(other)
-                and not (self.is_failing(other) or self._has_suspects(other))
-            )
-            for other in self
-            if other != card
+            or not (self.is_failing(other) or self._has_suspects(other) or self._is_late(other))
+            for other in self.on(card.node)
         )
 
     def _alone_keeps_faulting(self, card: GpuKey) -> bool:
@@ -324,6 +321,7 @@ class Cards:
 
     def _remove(self, card: GpuKey, health: Health, reason: str) -> None:
         self._change(card, health, reason)
+        self._by_node[card.node] = [other for other in self.on(card.node) if other != card]
         self._checks.start_over(card, inf)
         self._pools.stop(card)
         self._ledger.void_waiting(card)

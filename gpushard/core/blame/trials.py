@@ -182,4 +182,4 @@ class Trials:
         if not (doubts and trial.runs and all(run.is_plain for run in trial.runs)):
             return set()
         self._controls.restore(trial.test)
-        return doubts
+        return {card for card in doubts if all(run.pool.node == card.node for run in trial.runs)}
