@@ -21,6 +21,16 @@ _LINE_BYTES = 600
 _LINES_PER_MARKER = 200
 _POLL_MILLISECONDS = 100
 _SECONDS_TO_DRAIN = 1.0
+_STEMS = ("emory", "rror", "device", "launch", "ALLOC")
+
+
+def by_stem(markers: Sequence[str]) -> dict[bytes, list[bytes]]:
+    """Groups markers under a word that they share, so that one search can rule them all out."""
+    groups: dict[bytes, list[bytes]] = {}
+    for marker in markers:
+        stem = next((stem for stem in _STEMS if stem in marker), marker)
+        groups.setdefault(stem.encode(), []).append(marker.encode())
+    return groups
 
 
 class Watch:
@@ -29,7 +39,10 @@ class Watch:
     current: Watch
 
     def __init__(
-        self, markers: Sequence[bytes], report: Callable[[str], None], on_start: Callable[[], None]
+        self,
+        markers: dict[bytes, list[bytes]],
+        report: Callable[[str], None],
+        on_start: Callable[[], None],
     ) -> None:
         self.on_start = on_start
         self.processes: list[WatchedPopen] = []
@@ -45,7 +58,7 @@ class Watch:
         return [p.returncode for p in self.processes if p.returncode is not None]
 
     def scan(self, data: bytes) -> None:
-        for marker in self._markers:
+        for marker in [m for stem, group in self._markers.items() if stem in data for m in group]:
             found = data.find(marker)
             while found >= 0:
                 seen = self._reported.setdefault(marker, set())

@@ -19,7 +19,7 @@ import lit.TestRunner
 import lit.worker
 
 from . import manifest, results, tree
-from .commands import Watch, WatchedPopen
+from .commands import Watch, WatchedPopen, by_stem
 from .gpu_lookout import GpuLookout
 from .gpu_tools import GpuTools, Rewritten
 from .hidden_failures import excused_itself, may_swallow_a_failure
@@ -41,7 +41,7 @@ class Workshop:
     def __init__(self, tests: list[Any], lit_config: Any, setup: Message) -> None:
         self.tests = tests
         self.lit_config = lit_config
-        self.markers = [marker.encode() for marker in setup["fault_markers"]]
+        self.markers = by_stem(setup["fault_markers"])
         self.device_files: list[str] = setup["device_files"]
         self.scratch: str = setup["scratch"]
         self.run_tag = os.path.basename(self.scratch)

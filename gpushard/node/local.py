@@ -59,6 +59,8 @@ class LocalNode:
         except GpushardError as error:
             emit(events.NodeRefused(setup.node, str(error), error.exit_code))
         else:
+            command = self._devices.reset_witness_command()
+            self._witness = ResetWitness(setup.node, command, loop, family, emit)
             emit(ready)
 
     def _warn(self, text: str) -> None:
@@ -70,7 +72,12 @@ class LocalNode:
                 if earlier := self._pools.get(command.gpu):
                     earlier.close(kill=True)
                 self._pools[command.gpu] = Pool(
-                    command.gpu, self._setup, self._devices, self._loop, self._family, self._emit
+                    command.gpu,
+                    self._setup,
+                    self._devices,
+                    self._loop,
+                    self._family,
+                    self._from_pool,
                 )
             case commands.StopPool():
                 self._pools[command.gpu].close(kill=True)
@@ -83,6 +90,11 @@ class LocalNode:
                 pool = self._pools[command.gpu]
                 pool.send(command)
                 self._unflushed.add(pool)
+
+    def _from_pool(self, event: events.NodeEvent) -> None:
+        if self._witness is not None and isinstance(event, events.GpuOpened):
+            self._witness.start()
+        self._emit(event)
 
     def _start_probe(self, order: commands.StartProbe) -> None:
         if self._witness is not None:
@@ -104,11 +116,6 @@ class LocalNode:
     def flush(self) -> None:
         if self._pools:
             self._follow_the_cards()
-            # After the pools, whose start is what a run waits for.
-            if self._witness is None and (command := self._devices.reset_witness_command()):
-                self._witness = ResetWitness(
-                    self._setup.node, command, self._loop, self._family, self._emit
-                )
         while self._unflushed:
             self._unflushed.pop().flush()
 

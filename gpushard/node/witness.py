@@ -10,25 +10,45 @@ from gpushard.processes.channels import LineReader
 from gpushard.processes.family import Family
 from gpushard.processes.loop import Loop
 
+_LATEST_START_SECONDS = 1.0
+
 
 class ResetWitness:
-    """Where the kernel has no such counter, the child exits and nothing is said."""
+    """Starts when asked, or after a second, so that the shortest runs do not pay for it.
+
+    It reports a reset that is still under way then. Where the kernel has no counter, it is silent.
+    """
 
     def __init__(
-        self, node: int, command: Sequence[str], loop: Loop, family: Family, emit: Emit
+        self, node: int, command: Sequence[str] | None, loop: Loop, family: Family, emit: Emit
     ) -> None:
-        (their_stdin, stdin), (stdout, their_stdout) = os.pipe(), os.pipe()
-        os.set_blocking(stdin, False)
-        self._input = os.fdopen(stdin, "wb", buffering=0)
-        self._output = LineReader(
-            loop, stdout, lambda line: emit(ResetWitnessed(node, tuple(map(int, line.split()))))
-        )
-        family.start(command, os.environ, stdin=their_stdin, stdout=their_stdout)
+        self._node = node
+        self._command = command
+        self._loop = loop
+        self._family = family
+        self._emit = emit
+        self._pipes: tuple[int, LineReader] | None = None
+        loop.call_later(_LATEST_START_SECONDS, self.start)
+
+    def start(self) -> None:
+        command, self._command = self._command, None
+        if command is not None:
+            (their_stdin, stdin), (stdout, their_stdout) = os.pipe(), os.pipe()
+            os.set_blocking(stdin, False)
+            self._pipes = stdin, LineReader(self._loop, stdout, self._printed)
+            self._family.start(command, os.environ, stdin=their_stdin, stdout=their_stdout)
 
     def look_now(self) -> None:
-        with contextlib.suppress(OSError, ValueError):  # It has left, or been closed.
-            self._input.write(b"\n")
+        if self._pipes is not None:
+            with contextlib.suppress(OSError):  # It has left, or is stuck.
+                os.write(self._pipes[0], b"\n")
 
     def close(self) -> None:
-        self._input.close()
-        self._output.close()
+        """The end of its input ends it."""
+        if self._pipes is not None:
+            os.close(self._pipes[0])
+            self._pipes[1].close()
+        self._command = self._pipes = None
+
+    def _printed(self, line: bytes) -> None:
+        self._emit(ResetWitnessed(self._node, tuple(map(int, line.split()))))
