@@ -1,7 +1,7 @@
 """The core's clock and its output, which all of its parts share."""
 
 from gpushard.model.commands import Command
-from gpushard.model.decisions import Decision
+from gpushard.model.decisions import Decision, Warned
 
 
 class Agenda:
@@ -9,6 +9,12 @@ class Agenda:
         self.now = 0.0
         self.wake_at = 0.0
         self.out: list[Command | Decision] = []
+        self._warnings: set[str] = set()
+
+    def warn_once(self, text: str) -> None:
+        if text not in self._warnings:
+            self._warnings.add(text)
+            self.emit(Warned(text))
 
     def emit(self, action: Command | Decision) -> None:
         self.out.append(action)

@@ -8,6 +8,7 @@ from gpushard.core.attempt import Role
 from gpushard.core.blame.trials import Trial
 from gpushard.core.owners import Owners
 from gpushard.core.work.queue import Placement
+from gpushard.model.decisions import IncidentKind
 from gpushard.model.gpus import GpuKey
 from gpushard.model.suite import TestId
 
@@ -31,6 +32,16 @@ def start_tests(o: Owners, *, is_last_chance: bool = False) -> None:
         _keep_company(o, trial)
 
 
+def stall_seconds(o: Owners, card: GpuKey) -> float:
+    """A suspect that may wedge its card is not given the whole stall timeout again."""
+    for attempt in o.slots.tests_on(card):
+        trial = o.trials.of(attempt.test)
+        is_young = o.agenda.now < attempt.began + o.policy.stall_timeout
+        if trial and is_young and any(i.kind is IncidentKind.STALL for i, _ in trial.faults):
+            return min(o.policy.stall_timeout, limits.TRIAL_STALL_SECONDS)
+    return o.policy.stall_timeout
+
+
 def _fill(o: Owners) -> None:
     if not o.queue or o.has_too_many_incidents():
         return
@@ -42,6 +53,7 @@ def _fill(o: Owners) -> None:
             cards.remove(card)
         else:
             o.slots.start(Role.TEST, test, card)
+            o.agenda.wake_by(o.agenda.now + o.policy.stall_timeout)
 
 
 def _open_cards(o: Owners) -> list[GpuKey]:
@@ -100,6 +112,7 @@ def _start_trials(o: Owners, trials: list[Trial], per_card: float) -> None:
             card = min(fit, key=lambda card: len(o.slots.tests_on(card)))
             has_verdict = trial.verdict is not None or not o.tally.is_left(trial.test)
             o.slots.start(Role.REPEAT if has_verdict else Role.TEST, trial.test, card)
+            o.agenda.wake_by(o.agenda.now + stall_seconds(o, card))
             _keep_company(o, trial)
 
 
@@ -108,10 +121,14 @@ def _has_place(o: Owners, card: GpuKey, per_card: float) -> bool:
         return False
     if per_card:
         return sum(o.trials.of(a.test) is not None for a in o.slots.tests_on(card)) < per_card
-    return not any(
-        o.slots.tests_on(other) or any(map(o.ledger.is_recent, o.ledger.waiting(other)))
-        for other in _turn_takers(o, card.node) or [card]
-    )
+    return all(_is_quiet(o, other) for other in _turn_takers(o, card.node) or [card])
+
+
+def _is_quiet(o: Owners, card: GpuKey) -> bool:
+    """Nothing runs or is about to, and nothing that has ended could still be blamed."""
+    if o.slots.tests_on(card) or o.checks.runs_a_control(card):
+        return False
+    return all(o.ledger.lacks_control(a) and not o.ledger.is_recent(a) for a in o.ledger.waiting(card))
 
 
 def _partners(o: Owners, trial: Trial) -> list[TestId]:

@@ -15,7 +15,6 @@ from gpushard.model import events
 from gpushard.model.commands import Command
 from gpushard.model.decisions import (
     Decision,
-    IncidentKind,
     LitRefused,
     Stopped,
     StopReason,
@@ -177,7 +176,7 @@ class Scheduler:
             if attempt.ended == inf and o.slots.is_due(attempt):
                 self._enforce_deadline(attempt)
         for card in o.cards:
-            if o.slots.has_stalled(card, self._stall_seconds(card)):
+            if o.slots.has_stalled(card, dispatch.stall_seconds(o, card)):
                 o.faults.end_spoiled(card)
                 o.checks.ask(card)
 
@@ -199,14 +198,6 @@ class Scheduler:
             if not o.cards.is_in_service(card):
                 o.ledger.give_no_verdict(card)
 
-    def _stall_seconds(self, card: GpuKey) -> float:
-        """A suspect that may wedge its card is not given the whole stall timeout again."""
-        o = self._o
-        trials = filter(None, (o.trials.of(attempt.test) for attempt in o.slots.tests_on(card)))
-        if any(i.kind is IncidentKind.STALL for trial in trials for i, _ in trial.faults):
-            return min(o.policy.stall_timeout, limits.TRIAL_STALL_SECONDS)
-        return o.policy.stall_timeout
-
     def _follow_rules(self) -> ending.Why | None:
         o = self._o
         self._settle()
@@ -215,8 +206,6 @@ class Scheduler:
             dispatch.start_tests(o)
             if not o.slots.has_tests and self._nothing_else_can_run():
                 self._take_last_chance()
-            stall = limits.TRIAL_STALL_SECONDS if o.trials.open else inf
-            o.agenda.wake_by(o.agenda.now + min(stall, o.policy.stall_timeout))
         if (answer := o.pools.refusal()) is not None:
             o.agenda.emit(LitRefused(answer))
             # `--help` and `--show-tests` print something. A config that exits does not.

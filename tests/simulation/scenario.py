@@ -77,7 +77,7 @@ class Scenario:
 def random_scenario(seed):
     rng = random.Random(seed)
     scale = rng.choice((0.05, 1, 1, 10))
-    tests = [_random_test(rng, scale) for _ in range(rng.choice((1, 3, 10, 30, 30, 80)))]
+    tests = [_random_test(rng, scale) for _ in range(rng.choice((1, 3, 6, 10, 10, 20, 40)))]
     slots, gpu_tool = rng.choice((1, 2, 4, 8)), rng.random() < 0.2
     scenario = Scenario(
         seed,
@@ -98,7 +98,7 @@ def random_scenario(seed):
         resets_are_counted=rng.random() < 0.5,
         is_hive=rng.random() < 0.3,
         resets_kill_workers=rng.random() < 0.1,
-        window_seconds=rng.choice((0.0, 0.5, 2.0, 3.0, 30.0)),
+        window_seconds=rng.choice((0.0, 0.0, 0.5, 0.5, 2.0, 2.0, 3.0, 3.0, 8.0, 30.0)),
         timeout=rng.choice((None, None, 600.0, 50.0 * scale)),
         max_failures=rng.choice((1, 1, None, 3)),
         max_time=rng.choice((None,) * 19 + (20.0 * scale,)),

@@ -46,7 +46,7 @@ class _CardState(Struct):
     lone_failures: int = 0
     """Checks that it has failed while a neighbour was in service."""
     strikes: int = 0
-    failed_controls: set[TestId] = set()
+    failed_controls: dict[TestId, AttemptState] = {}
     """Since a test last passed on it."""
 
 
@@ -90,7 +90,10 @@ class Cards:
 
     def is_failing(self, card: GpuKey) -> bool:
         """One failure could be the end of a reset's window, so it takes two."""
-        return self._cards[card].lone_failures > 1
+        return self._cards[card].lone_failures > 1 or self._fails_every_control(card)
+
+    def _fails_every_control(self, card: GpuKey) -> bool:
+        return len(self._cards[card].failed_controls) >= limits.FAILED_CONTROLS_PER_CARD
 
     def is_due_back(self, card: GpuKey) -> bool:
         """Whether it is out, and nothing but its next check keeps it so."""
@@ -149,6 +152,8 @@ class Cards:
             self._slots.grant_slots(card)
         elif state.health in _GONE or self._slots.is_ending_some(card):
             pass  # Their end may be what frees the card, or what resets it.
+        elif self._fails_every_control(card) and all(map(self.is_failing, self.on(card.node))):
+            self.retire(card.node, _words_for_a_sick_node([*state.failed_controls.values()][-1]))
         elif self._waits_for_suspects(card):
             state.failing_since = inf
             checks.expect(card)
@@ -158,6 +163,8 @@ class Cards:
             kind = checks.kind_for(card)
             if state.needs_control and checks.has_passed(card, kind, state.since):
                 self._put_in_service(card, "a test that had passed passes again")
+            elif self._fails_every_control(card):
+                self._clear(card)
             elif not (state.needs_control and checks.has_control(card, kind)):
                 detail = "the probe passes" if checks.has_probe(card) else "the device opens"
                 self._put_in_service(card, detail)
@@ -263,18 +270,9 @@ class Cards:
         self._trials.doubt(control)
         self.take_out(card, None, needs_control=True)
         state = self._cards[card]
-        state.failed_controls.add(control.test)
+        state.failed_controls[control.test] = control
         detail = "a test that had passed now fails on it"
         self._agenda.emit(CheckConcluded(card, False, detail, _id(state.incident)))
-        if all(
-            len(self._cards[other].failed_controls) >= limits.FAILED_CONTROLS_PER_CARD
-            or self.is_failing(other)
-            for other in self.on(card.node)
-        ):
-            lines = [line.strip() for line in control.ending.result.output.splitlines()]
-            words = " | ".join([*filter(None, lines)][-_QUOTED_LINES:])[-_QUOTED_CHARACTERS:]
-            cause = "tests that had passed now fail on every GPU, as on a full disk"
-            self.retire(card.node, f"{cause}; the last ended with: {words}" if words else cause)
 
     def control_faulted(self, control: AttemptState) -> None:
         self._trials.doubt(control)
@@ -339,6 +337,12 @@ class Cards:
         state = self._cards[card]
         state.health = health
         self._agenda.emit(HealthChanged(card, health, reason, _id(state.incident)))
+
+
+def _words_for_a_sick_node(control: AttemptState) -> str:
+    lines = filter(None, map(str.strip, control.ending.result.output.splitlines()))
+    words = " | ".join([*lines][-_QUOTED_LINES:])[-_QUOTED_CHARACTERS:] or "no output"
+    return f"tests that had passed now fail on every GPU, as on a full disk; the last said: {words}"
 
 
 def _id(incident: IncidentState | None) -> int | None:

@@ -14,7 +14,6 @@ from gpushard.core.agenda import Agenda
 from gpushard.core.attempt import AttemptState, Role
 from gpushard.core.blame.controls import ON_GPU, Controls, Kind
 from gpushard.core.work.slots import Slots
-from gpushard.model.decisions import Warned
 from gpushard.model.events import ProbeOutcome
 from gpushard.model.gpus import GpuKey
 from gpushard.model.settings import Policy
@@ -78,6 +77,9 @@ class Checks:
     def is_running(self, card: GpuKey) -> bool:
         return bool(self._cards[card].steps)
 
+    def runs_a_control(self, card: GpuKey) -> bool:
+        return Role.CONTROL in self._cards[card].steps
+
     def is_late(self, card: GpuKey) -> bool:
         return self._agenda.has_come(self._cards[card].expected_by)
 
@@ -117,8 +119,7 @@ class Checks:
         self._cards[probe.pool].probed_at = probe.began
         self._probe_seconds = probe.ended - probe.began
         if outcome is ProbeOutcome.ONLY_OPENED:
-            if not self._without_probe:
-                self._agenda.emit(Warned(_NO_PROBE))
+            self._agenda.warn_once(_NO_PROBE)
             self._without_probe.add(probe.pool.node)
 
     def note_pass(self, attempt: AttemptState) -> None:

@@ -26,6 +26,7 @@ _KINDS = {FaultClass.RESET: IncidentKind.HANG, FaultClass.DEVICE: IncidentKind.D
 
 class _FaultState(Struct, eq=False):
     incident: IncidentState
+    kind: IncidentKind
     at: float
     present: list[AttemptState]
     """What was running on the node, or had only just ended."""
@@ -154,7 +155,7 @@ class Faults:
         present = [a for a in self._slots.running if a.pool.node == node]
         present += [a for c in cards for a in self._ledger.waiting(c) if self._ledger.is_recent(a)]
         present += [step] if step is not None and step not in present else []
-        fault = self._latest[node] = _FaultState(incident, self._agenda.now, present)
+        fault = self._latest[node] = _FaultState(incident, kind, self._agenda.now, present)
         for attempt in (*present, *(a for c in cards for a in self._ledger.waiting(c))):
             is_ours = attempt.role is not Role.PROBE and self._slots.unsettled(attempt.test)
             if is_ours is attempt and not (attempt.phase.is_ending and attempt in self._spoiled):
@@ -215,7 +216,7 @@ class Faults:
 
     def _examine_probe(self, fault: _FaultState, probe: AttemptState) -> None:
         is_reset = (
-            fault.incident.kind is not IncidentKind.STALL if fault.named else probe.looks_reset
+            fault.kind is not IncidentKind.STALL if fault.named else probe.looks_reset
         )
         if is_reset and probe not in fault.accused and not self._company(fault, probe):
             fault.accused.add(probe)
@@ -251,13 +252,14 @@ class Faults:
         return attempt.slot_used_at >= min(fault.at, attempt.ended) - limits.NEWS_SECONDS
 
     def _company(self, fault: _FaultState, attempt: AttemptState) -> list[AttemptState]:
-        """What else could have caused the fault. A check is no company for a test."""
+        """What else could have caused the fault. A control that is stuck behind a test did not."""
+        is_stall = fault.kind is IncidentKind.STALL
         return [
             other
             for other in fault.present
             if other is not attempt
             and not (fault.named and set(other.cards).isdisjoint(attempt.cards))
-            and (attempt.is_check or not other.is_check)
+            and (attempt.is_check or not other.is_check or (other.role is Role.CONTROL and not is_stall))
             and (other.role is Role.PROBE or self._was_on_gpu(fault, other))
         ]
 

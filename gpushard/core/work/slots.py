@@ -206,7 +206,7 @@ class Slots:
 
     def finish(self, attempt: AttemptState, ending: AttemptEnded, *, void: bool = False) -> None:
         """Gives back all that the attempt held. What its result is worth is for the ledger."""
-        if not attempt.is_check and (ending.result.output or ending.result.cases):
+        if attempt.role is Role.TEST and (ending.result.output or ending.result.cases):
             # Thousands of results may wait, and the journal has their text.
             ending = replace(ending, result=replace(ending.result, output="", cases=None))
         attempt.ended, attempt.ending = self._agenda.now, ending
