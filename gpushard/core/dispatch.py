@@ -181,10 +181,11 @@ def start_checks(o: Owners, card: GpuKey) -> bool:
 
 def _must_wait_its_turn(o: Owners, card: GpuKey) -> bool:
     """Where resets name no card, a check can tell who causes them only on an empty node."""
-    return _has_its_turn(o, card) and any(
-        other != card and (o.slots.tests_on(other) or o.checks.is_running(other))
-        for other in _turn_takers(o, card.node)
-    )
+    others = [other for other in _turn_takers(o, card.node) if other != card]
+    if not (others and _has_its_turn(o, card)):
+        return False
+    o.faults.end_spoiled()
+    return any(o.slots.tests_on(other) or o.checks.is_running(other) for other in others)
 
 
 def _load_probe_due(o: Owners, card: GpuKey) -> float:

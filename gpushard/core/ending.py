@@ -17,7 +17,8 @@ def reason_to_stop(o: Owners, plan: Plan | None, planned_at: float) -> Why | Non
         if o.tally.has_too_many_failures():
             return StopReason.MAX_FAILURES, "", 0
         is_over = not o.tally.left or o.has_too_many_incidents()
-        if is_over and not o.trials.open and not any(_may_yet_tell(o)):
+        is_over = is_over and not (o.trials.open or o.faults.may_yet_accuse())
+        if is_over and not any(map(o.cards.is_undecided, o.cards)):
             return _after_the_last_trial(o, plan)
         if plan.max_time and o.agenda.has_come(planned_at + plan.max_time):
             if not o.tally.left and not o.trials.open:
@@ -25,12 +26,6 @@ def reason_to_stop(o: Owners, plan: Plan | None, planned_at: float) -> Why | Non
             return StopReason.MAX_TIME, f"--max-time of {plan.max_time:g} s ran out", _OUT_OF_TIME
     cause = o.cards.why_none_is_left()
     return (StopReason.NO_GPU_LEFT, cause, _INFRASTRUCTURE) if cause else None
-
-
-def _may_yet_tell(o: Owners) -> list[bool]:
-    """Spoiled attempts may turn out to be suspects, and a named card to be bad."""
-    spoiled = [o.faults.has_spoiled(a) and a.phase.is_ending for a in o.slots.running]
-    return spoiled + [o.cards.is_undecided(card) for card in o.cards]
 
 
 def _after_the_last_trial(o: Owners, plan: Plan) -> Why:

@@ -172,6 +172,7 @@ class Scheduler:
         """The only scan of all that is running. It happens when some deadline may be due."""
         o = self._o
         o.agenda.wake_at = inf
+        o.faults.enforce_deadlines()
         for attempt in list(o.slots.running):
             if attempt.ended == inf and o.slots.is_due(attempt):
                 self._enforce_deadline(attempt)
@@ -291,7 +292,7 @@ class Scheduler:
         reason = VoidReason.SUSPECT if is_suspect else reason
         o.agenda.emit(Voided(test, attempt.id, reason, incident.id if incident else None))
         if reason is VoidReason.OUT_OF_MEMORY and o.cards.is_in_service(attempt.pool):
-            o.cards.take_out(attempt.pool, None, needs_control=True)
+            o.cards.pause(attempt.pool)
         if o.tally.is_left(test) and o.trials.of(test) is None:
             o.queue.put(test)
 

@@ -11,6 +11,8 @@ from gpushard.processes.family import Family
 from gpushard.processes.loop import Loop
 
 _LATEST_START_SECONDS = 1.0
+_HEAD_START_SECONDS = 0.1
+"""The kernel knows of a reset before its victims do. They get to print its line before we act."""
 
 
 class ResetWitness:
@@ -51,4 +53,5 @@ class ResetWitness:
         self._command = self._pipes = None
 
     def _printed(self, line: bytes) -> None:
-        self._emit(ResetWitnessed(self._node, tuple(map(int, line.split()))))
+        event = ResetWitnessed(self._node, tuple(map(int, line.split())))
+        self._loop.call_later(_HEAD_START_SECONDS, lambda: self._emit(event))

@@ -16,7 +16,6 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from gpushard.core.capacity import pools_of
-from gpushard.core.limits import NEWS_SECONDS
 from gpushard.core.scheduler import Scheduler
 from gpushard.model import commands, decisions, events
 from gpushard.model.decisions import Health, IncidentKind, IncidentOpened
@@ -119,7 +118,6 @@ class Session:
         self._stream = stream
         self._inbox: deque[events.Event] = deque()
         self._news: deque[News] = deque()
-        self._resets: deque[tuple[float, events.ResetWitnessed]] = deque()
         self._health: dict[GpuKey, decisions.HealthChanged] = {}
         self._last_words: dict[GpuKey, str] = {}
         self._loop = Loop()
@@ -300,11 +298,6 @@ class Session:
         """Takes one event at most, so that a tool sees the state in which its news arose."""
         assert self._node is not None
         wake_at = self._core.wake_at if self._core else inf
-        if self._resets:
-            if not self.running or time.monotonic() >= self._resets[0][0]:
-                self._decide(self._resets.popleft()[1])
-                return
-            until = min(until, self._resets[0][0])
         if not self._inbox:
             self._node.flush()
             seconds = min(until, wake_at, self.deadline) - time.monotonic()
@@ -326,10 +319,6 @@ class Session:
                 raise (InputError if is_input else InfrastructureError)(event.cause)
             case events.NodeReady():
                 self.ready, self.pools = event, pools_of(event, self.settings.gpus.pin)
-            case events.ResetWitnessed():
-                # The core would end the tests at once, before they can print the runtime's line.
-                self._resets.append((time.monotonic() + NEWS_SECONDS, event))
-                return
             case events.NodeWarned():
                 self.warnings[event.text] = None
             case events.ManifestSent():

@@ -349,7 +349,7 @@ class Hardware:
         if scenario.resets_are_counted:
             hive = tuple(range(scenario.gpus)) if scenario.is_hive and key in self.cards else ()
             event = events.ResetWitnessed(key.node, hive or (key.gpu,))
-            delay = self._rng.uniform(0.001, 0.2)
+            delay = self._rng.uniform(0.1, 0.3)
             self.at(self.now + delay, self._deliver, cards[0], event, None, trouble)
         fault = None if scenario.resets_are_mute else Fault(FaultClass.RESET, "hang", key.gpu)
         for card in cards:

@@ -128,19 +128,24 @@ class Cards:
         state = self._cards[card]
         return state.incident is None or self._checks.probed_at(card) >= state.since
 
-    def take_out(
-        self, card: GpuKey, incident: IncidentState | None, *, needs_control: bool
-    ) -> None:
+    def take_out(self, card: GpuKey, incident: IncidentState, *, pause: float) -> None:
         state = self._cards[card]
-        state.since, state.needs_control = self._agenda.now, state.needs_control or needs_control
+        # After a reset every check fails for a while, so earlier failures no longer add up.
+        state.failing_since, state.lone_failures = inf, 0
+        if state.incident is None or card in incident.cards:
+            state.incident = incident
+        self._checks.start_over(card, pause)
+        self._begin_outage(card)
+
+    def pause(self, card: GpuKey) -> None:
+        """With no fault: it takes no test until a control shows that it can run one."""
+        self._begin_outage(card)
+        self.require_control(card)
+
+    def _begin_outage(self, card: GpuKey) -> None:
+        self._cards[card].since = self._agenda.now
         self._checks.expect(card)
-        if incident is not None:
-            self._checks.start_over(card, limits.RECHECK_SECONDS)
-            # After a reset every check fails for a while, so earlier failures no longer add up.
-            state.failing_since, state.lone_failures = inf, 0
-            if state.incident is None or card in incident.cards:
-                state.incident = incident
-        if state.health is not Health.RECOVERING:
+        if self._cards[card].health is not Health.RECOVERING:
             self._change(card, Health.RECOVERING)
 
     def require_control(self, card: GpuKey) -> None:
@@ -163,9 +168,11 @@ class Cards:
             kind = checks.kind_for(card)
             if state.needs_control and checks.has_passed(card, kind, state.since):
                 self._put_in_service(card, "a test that had passed passes again")
+            elif state.needs_control and checks.has_control(card, kind):
+                pass
             elif self._fails_every_control(card):
                 self._clear(card)
-            elif not (state.needs_control and checks.has_control(card, kind)):
+            else:
                 detail = "the probe passes" if checks.has_probe(card) else "the device opens"
                 self._put_in_service(card, detail)
 
@@ -238,7 +245,7 @@ class Cards:
         if self._slots.holders(card) and not step.was_terminated:
             self._checks.start_over(card, inf)
             return
-        self.take_out(card, None, needs_control=step.role is Role.CONTROL)
+        self.pause(card)
         self._cards[card].incident = None  # No fault explains this, and no fault follows from it.
         self._clear(card)
         pause = limits.HUSH_SECONDS if step.was_terminated else 4 * limits.RECHECK_SECONDS
@@ -268,7 +275,7 @@ class Cards:
         card = control.pool
         self._controls.drop(control.test, card)
         self._trials.doubt(control)
-        self.take_out(card, None, needs_control=True)
+        self.pause(card)
         state = self._cards[card]
         state.failed_controls[control.test] = control
         detail = "a test that had passed now fails on it"

@@ -142,7 +142,8 @@ class Checks:
             self._slots.kill(step)
         state.steps.clear()
         state.probed_at = inf if state.probed_at == inf else -inf
-        state.not_before = self._agenda.now + pause
+        self.resume(card)
+        state.not_before = max(state.not_before, self._agenda.now + pause)
         self.expect(card)
 
     def expect(self, card: GpuKey) -> None:

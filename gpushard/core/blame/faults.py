@@ -33,6 +33,8 @@ class _FaultState(Struct, eq=False):
     cards: set[GpuKey] = set()
     named: set[int | None] = set()
     """The GPUs that a line, a counter or a deadline named. None is one that we cannot open."""
+    awaits_a_name: bool = True
+    """A line or a counter may yet name a card, so nobody is a suspect so far."""
     is_witnessed: bool = False
     accused: set[AttemptState] = set()
 
@@ -148,6 +150,8 @@ class Faults:
         cards = self._cards.on(node)
         if not cards:
             return None
+        if node in self._latest:
+            self._stop_awaiting_a_name(self._latest[node])
         card = self._card(node, names[0]) if names else failed
         incident = self._incident_to_join(node, card) or self._incidents.open(
             kind, node, evidence, card, names[0] if names else None, is_named=bool(names)
@@ -167,11 +171,16 @@ class Faults:
             self._agenda.emit(Suspected(incident.id, expired.test, expired.id))
             self._incidents.blame_test(incident)
             fault.accused.update(present)
-        self._take_all_out(fault)
+        for other in cards:
+            pause = limits.RECHECK_SECONDS if names else limits.NEWS_SECONDS
+            self._cards.take_out(other, incident, pause=pause)
+            self._pools.void_load(other)
+            self._ledger.void_waiting(other)
         if names:
             self._name(fault, names[0])
-        elif failed is not None:
-            self._suspect_card(fault, failed)
+        else:
+            fault.cards.update([failed] if failed else [])
+            self._agenda.wake_by(fault.at + limits.NEWS_SECONDS)
         self._counts[node] += 1
         if self._counts[node] >= limits.FAULTS_PER_NODE:
             cause = f"the node has had {self._counts[node]} GPU resets or outages"
@@ -187,32 +196,46 @@ class Faults:
         is_out = all(map(self._cards.incident, cards))
         return self._latest[node].incident if is_out and node in self._latest else None
 
-    def _take_all_out(self, fault: _FaultState) -> None:
-        for card in self._cards.on(fault.incident.node):
-            self._cards.take_out(card, fault.incident, needs_control=False)
-            self._pools.void_load(card)
-            self._ledger.void_waiting(card)
+    def enforce_deadlines(self) -> None:
+        for fault in self._latest.values():
+            if fault.awaits_a_name and self._agenda.has_come(fault.at + limits.NEWS_SECONDS):
+                self._stop_awaiting_a_name(fault)
+
+    def may_yet_accuse(self) -> bool:
+        is_open = any(fault.awaits_a_name for fault in self._latest.values())
+        return is_open or any(attempt.phase.is_ending for attempt in self._spoiled)
+
+    def _stop_awaiting_a_name(self, fault: _FaultState) -> None:
+        if fault.awaits_a_name:
+            fault.awaits_a_name = False
+            self._seek_suspects(fault)
 
     def _name(self, fault: _FaultState, index: int | None) -> None:
         card = self._card(fault.incident.node, index)
         if not fault.named:
             fault.cards &= {card}
         fault.named.add(index)
+        fault.awaits_a_name = False
         self._incidents.name(fault.incident, card, index)
         if card is not None and not self._cards.is_gone(card):
-            self._suspect_card(fault, card)
+            fault.cards.add(card)
+            self._cards.take_out(card, fault.incident, pause=limits.RECHECK_SECONDS)
+            self._seek_suspects(fault)
 
-    def _suspect_card(self, fault: _FaultState, card: GpuKey) -> None:
-        self._cards.take_out(card, fault.incident, needs_control=True)
-        fault.cards.add(card)
-        for attempt in [a for a in fault.present if card in a.cards]:
+    def _seek_suspects(self, fault: _FaultState) -> None:
+        """Those that have yet to end are examined when they do."""
+        for card in fault.cards:
+            self._cards.require_control(card)
+        for attempt in fault.present:
+            is_there = not fault.cards.isdisjoint(attempt.cards)
             if attempt.role is Role.PROBE:
-                self._examine_probe(fault, attempt)
+                if is_there:
+                    self._examine_probe(fault, attempt)
             elif attempt.ended == inf:
-                if self._was_on_gpu(fault, attempt):
+                if is_there and self._was_on_gpu(fault, attempt):
                     self._slots.kill(attempt)
             elif attempt not in self._spoiled and not attempt.is_plain:
-                self._examine(fault, attempt)  # The line came after its attempt was voided.
+                self._examine(fault, attempt)
 
     def _examine_probe(self, fault: _FaultState, probe: AttemptState) -> None:
         is_reset = (
@@ -230,7 +253,7 @@ class Faults:
         return fault.incident, attempt in fault.present and self._examine(fault, attempt)
 
     def _examine(self, fault: _FaultState, attempt: AttemptState) -> bool:
-        if attempt in fault.accused or attempt.found_no_device:
+        if fault.awaits_a_name or attempt in fault.accused or attempt.found_no_device:
             return False
         is_there = not fault.cards.isdisjoint(attempt.cards)
         is_user = self._was_on_gpu(fault, attempt) and self._controls.may_use_gpu(attempt)
@@ -258,6 +281,7 @@ class Faults:
             other
             for other in fault.present
             if other is not attempt
+            and other.began <= attempt.ended
             and not (fault.named and set(other.cards).isdisjoint(attempt.cards))
             and (attempt.is_check or not other.is_check or (other.role is Role.CONTROL and not is_stall))
             and (other.role is Role.PROBE or self._was_on_gpu(fault, other))
