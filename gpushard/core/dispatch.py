@@ -132,9 +132,10 @@ def _is_quiet(o: Owners, card: GpuKey) -> bool:
 
 
 def _partners(o: Owners, trial: Trial) -> list[TestId]:
-    """Controls, best first. Those beside which it has faulted come last."""
-    controls = o.controls.usable(o.controls.kind_for(None), None)
-    return sorted((t for t, _ in controls if t != trial.test), key=trial.partners.__contains__)
+    """Controls, best first. Those beside which it has faulted serve until incidents run out."""
+    controls = [test for test, _ in o.controls.usable(o.controls.kind_for(None), None)]
+    fresh = [test for test in controls if test != trial.test and test not in trial.partners]
+    return fresh or [t for t in controls if t in trial.partners and not o.has_too_many_incidents()]
 
 
 def _keep_company(o: Owners, trial: Trial) -> None:

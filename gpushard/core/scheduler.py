@@ -22,7 +22,7 @@ from gpushard.model.decisions import (
     VoidReason,
 )
 from gpushard.model.events import ProbeOutcome
-from gpushard.model.gpus import GpuKey, PinMode
+from gpushard.model.gpus import FaultClass, GpuKey, PinMode
 from gpushard.model.plan import Plan
 from gpushard.model.settings import Policy
 
@@ -54,8 +54,12 @@ class Scheduler:
     def handle(self, time: float, event: events.Event | Plan) -> list[Command | Decision]:
         agenda = self._o.agenda
         agenda.now, agenda.out = time, []
-        if self._stopped is None and (why := self._apply(event) or self._follow_rules()):
-            self._stop(*why)
+        if self._stopped is None:
+            why = self._apply(event)
+            if why is None and not _is_only_a_hint(event):
+                why = self._follow_rules()
+            if why is not None:
+                self._stop(*why)
         return agenda.out
 
     def validate(self) -> None:
@@ -135,7 +139,8 @@ class Scheduler:
             case events.FaultSeen():
                 o.slots.note_line(attempt, event.fault)
                 o.faults.line_seen(event, attempt.began)
-                self._attend_to_all()
+                if not _is_only_a_hint(event):
+                    self._attend_to_all()
             case events.ProbeEnded():
                 self._end_probe(attempt, event)
 
@@ -203,7 +208,7 @@ class Scheduler:
         o = self._o
         self._settle()
         may_start = self._plan is not None and not o.tally.has_too_many_failures()
-        if may_start and o.pools.have_loaded():
+        if may_start and o.pools.have_loaded() and any(map(o.cards.is_in_service, o.cards)):
             dispatch.start_tests(o)
             if not o.slots.has_tests and self._nothing_else_can_run():
                 self._take_last_chance()
@@ -346,3 +351,10 @@ class Scheduler:
             incidents=o.policy.fail_on_incident * o.incidents.total,
         )
         o.agenda.emit(self._stopped)
+
+
+def _is_only_a_hint(event: events.Event | Plan) -> bool:
+    """Nothing follows from it until its attempt ends."""
+    if isinstance(event, events.FaultSeen):
+        return event.fault.category not in (FaultClass.RESET, FaultClass.DEVICE)
+    return isinstance(event, events.GpuOpened)

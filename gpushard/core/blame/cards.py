@@ -29,7 +29,6 @@ from gpushard.core.work.slots import Slots
 from gpushard.model.decisions import Blame, CheckConcluded, Health, HealthChanged, IncidentKind
 from gpushard.model.gpus import UNPINNED, GpuKey
 from gpushard.model.settings import Policy
-from gpushard.model.suite import TestId
 
 _GONE = (Health.QUARANTINED, Health.RETIRED)
 _QUOTED_LINES, _QUOTED_CHARACTERS = 8, 600
@@ -46,7 +45,7 @@ class _CardState(Struct):
     lone_failures: int = 0
     """Checks that it has failed while a neighbour was in service."""
     strikes: int = 0
-    failed_controls: dict[TestId, AttemptState] = {}
+    failed_controls: list[AttemptState] = []
     """Since a test last passed on it."""
 
 
@@ -93,7 +92,8 @@ class Cards:
         return self._cards[card].lone_failures > 1 or self._fails_every_control(card)
 
     def _fails_every_control(self, card: GpuKey) -> bool:
-        return len(self._cards[card].failed_controls) >= limits.FAILED_CONTROLS_PER_CARD
+        failed = self._cards[card].failed_controls
+        return bool(failed) and len({c.test for c in failed}) >= limits.FAILED_CONTROLS_PER_CARD
 
     def is_due_back(self, card: GpuKey) -> bool:
         """Whether it is out, and nothing but its next check keeps it so."""
@@ -158,7 +158,7 @@ class Cards:
         elif state.health in _GONE or self._slots.is_ending_some(card):
             pass  # Their end may be what frees the card, or what resets it.
         elif self._fails_every_control(card) and all(map(self.is_failing, self.on(card.node))):
-            self.retire(card.node, _words_for_a_sick_node([*state.failed_controls.values()][-1]))
+            self.retire(card.node, _words_for_a_sick_node(state.failed_controls[-1]))
         elif self._waits_for_suspects(card):
             state.failing_since = inf
             checks.expect(card)
@@ -203,11 +203,10 @@ class Cards:
 
     def _alone_keeps_faulting(self, card: GpuKey) -> bool:
         named = [i for i in self._incidents.unexplained() if i.node == card.node and i.cards]
-        shown = [i for i in named if self._trials.have_passed_elsewhere(i, card)]
-        is_alone = all(incident.cards == {card} for incident in named)
-        return (
-            is_alone and len(shown) >= limits.INCIDENTS_PER_CARD and bool(self.alternatives(card))
-        )
+        if len(named) < limits.INCIDENTS_PER_CARD or any(i.cards != {card} for i in named):
+            return False
+        shown = sum(self._trials.have_passed_elsewhere(incident, card) for incident in named)
+        return shown >= limits.INCIDENTS_PER_CARD and bool(self.alternatives(card))
 
     def _put_in_service(self, card: GpuKey, detail: str) -> None:
         state = self._cards[card]
@@ -223,7 +222,9 @@ class Cards:
         if self._controls.may_use_gpu(attempt) or attempt.role is Role.CONTROL:
             self._faulted_controls.pop(attempt.pool.node, None)
             for card in attempt.cards:
-                self._cards[card].failed_controls.clear()
+                state = self._cards[card]
+                for control in [c for c in state.failed_controls if c.ended <= attempt.began]:
+                    state.failed_controls.remove(control)
 
     def check_failed(self, card: GpuKey, began: float, detail: str) -> None:
         state = self._cards[card]
@@ -277,7 +278,7 @@ class Cards:
         self._trials.doubt(control)
         self.pause(card)
         state = self._cards[card]
-        state.failed_controls[control.test] = control
+        state.failed_controls.append(control)
         detail = "a test that had passed now fails on it"
         self._agenda.emit(CheckConcluded(card, False, detail, _id(state.incident)))
 

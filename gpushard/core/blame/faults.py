@@ -35,6 +35,7 @@ class _FaultState(Struct, eq=False):
     """The GPUs that a line, a counter or a deadline named. None is one that we cannot open."""
     awaits_a_name: bool = True
     """A line or a counter may yet name a card, so nobody is a suspect so far."""
+    is_nameless_reset: bool = False
     is_witnessed: bool = False
     accused: set[AttemptState] = set()
 
@@ -67,7 +68,7 @@ class Faults:
     def hides_its_card(self, node: int) -> bool:
         """Whether resets name no card here, so that only one thing at a time can tell."""
         fault = self._latest.get(node)
-        return fault is not None and not fault.named and any(a.looks_reset for a in fault.present)
+        return fault is not None and fault.is_nameless_reset and not fault.named
 
     def line_seen(self, event: FaultSeen, alive_since: float) -> None:
         """Every process that a reset aborts prints it, so most lines are echoes of a known one."""
@@ -208,6 +209,7 @@ class Faults:
     def _stop_awaiting_a_name(self, fault: _FaultState) -> None:
         if fault.awaits_a_name:
             fault.awaits_a_name = False
+            fault.is_nameless_reset = any(attempt.looks_reset for attempt in fault.present)
             self._seek_suspects(fault)
 
     def _name(self, fault: _FaultState, index: int | None) -> None:
@@ -275,17 +277,18 @@ class Faults:
         return attempt.slot_used_at >= min(fault.at, attempt.ended) - limits.NEWS_SECONDS
 
     def _company(self, fault: _FaultState, attempt: AttemptState) -> list[AttemptState]:
-        """What else could have caused the fault. A control that is stuck behind a test did not."""
-        is_stall = fault.kind is IncidentKind.STALL
-        return [
-            other
-            for other in fault.present
-            if other is not attempt
-            and other.began <= attempt.ended
-            and not (fault.named and set(other.cards).isdisjoint(attempt.cards))
-            and (attempt.is_check or not other.is_check or (other.role is Role.CONTROL and not is_stall))
-            and (other.role is Role.PROBE or self._was_on_gpu(fault, other))
-        ]
+        """What else could have caused the fault."""
+
+        def counts(other: AttemptState) -> bool:
+            is_beside = not set(other.cards).isdisjoint(attempt.cards)
+            if other is attempt or other.began >= attempt.ended or (fault.named and not is_beside):
+                return False
+            if other.role is Role.PROBE:
+                return attempt.is_check and not is_beside
+            is_stuck = other.role is Role.CONTROL and fault.kind is IncidentKind.STALL
+            return self._was_on_gpu(fault, other) and not is_stuck
+
+        return list(filter(counts, fault.present))
 
     def end_spoiled(self, card: GpuKey | None = None) -> None:
         for attempt in list(self._spoiled):
