@@ -104,7 +104,7 @@ class AttemptState(Struct, eq=False):
     def looks_reset(self) -> bool:
         """It ended as the victim of a reset does, with or without the reset's line."""
         return (
-            self.is_lost
+            (self.is_lost and self.phase is not Phase.ABORTED)
             or self._printed_a_reset
             or not _ABORTS.isdisjoint(self.ending.statuses)
             or any(f.category is FaultClass.AMBIGUOUS and not f.no_device for f in self.lines)

@@ -24,7 +24,7 @@ from tests.simulation.scenario import (
 )
 from tests.simulation.world import World
 
-_MAY_PASS = (*INNOCENT, *INTERMITTENT, Bug.FAULTS_FIRST_TRY)
+_MAY_PASS = (*INNOCENT, *INTERMITTENT, Bug.FAULTS_FIRST_TRY, Bug.HANGS_EVERY_OTHER_TIME)
 _LONG_TEST = 59.0
 
 
@@ -167,7 +167,7 @@ class Referee:
                 self._judge_conviction(world, process, bug)
             return
         is_own = isinstance(process.harm, Trouble) and process.harm.culprit is process
-        if not failed and bug not in _MAY_PASS and not self._is_too_long_to_repeat(process):
+        if not failed and bug not in _MAY_PASS:
             outcome = "a broken test passed"
         elif failed and bug in INNOCENT and not self._does_not_fit(world, process):
             outcome = "an innocent test failed"
@@ -179,11 +179,14 @@ class Referee:
         assert excuse, f"{outcome}: {bug.name}, {_words(process.harm)}"
         self._excuse(excuse, outcome)
 
-    def _is_too_long_to_repeat(self, process):
-        """A trial gives it one run, so it is like any other test that hangs only sometimes."""
-        test = process.test
-        is_long = test.cpu_seconds + test.gpu_seconds > _LONG_TEST
-        return test.bug is Bug.HANGS_EVERY_OTHER_TIME and is_long and process.harm is None
+    def _judge_every_other_time(self, world, number, test):
+        """Its pass may yet be overturned, so it is judged at the end. A long one gets one run."""
+        if self.finals[number] or test.cpu_seconds + test.gpu_seconds > _LONG_TEST:
+            return
+        its = [p for p in world.processes.values() if p.number == number and p.harm]
+        excuse = next(filter(None, (self._excuse_for(world, process) for process in its)), None)
+        assert excuse, "a test that hangs every other time passed"
+        self._excuse(excuse, "a broken test passed")
 
     def _does_not_fit(self, world, process):
         """A big test rightly fails if it has found too little memory on two cards, or on all."""
@@ -202,7 +205,7 @@ class Referee:
             return NO_TRACE
         if self._had_no_check(world, process, harm):
             return NO_VERDICT
-        if harm == "its pool ended" and self._losses[process.number] >= 2:
+        if self._results.get(process.id) is None and self._losses[process.number] >= 2:
             return CHANCE
         return None
 
@@ -254,6 +257,9 @@ class Referee:
         if stopped.exit_code == 0:
             assert len(self.finals) == len(scenario.tests), "green with results missing"
             assert not any(self.finals.values()), "green with a failure"
+            for number, test in enumerate(scenario.tests):
+                if test.bug is Bug.HANGS_EVERY_OTHER_TIME:
+                    self._judge_every_other_time(world, number, test)
         elif stopped.exit_code == 2:
             assert len(world.digests) > 1, "a sound config was refused"
         elif stopped.reason is not StopReason.SIGNAL and any(self.finals.values()):

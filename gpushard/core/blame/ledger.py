@@ -217,12 +217,11 @@ class Ledger:
         return attempt.phase is not Phase.OVERDUE
 
     def _has_control_for(self, attempt: AttemptState) -> bool:
-        """One that shares a full parallelism group with the overdue test could never start."""
-        card = attempt.pool
-        usable = self._controls.usable(self._checks.kind_for(card, attempt), card)
-        return self._checks.is_running(card) or any(
-            self._queue.group_has_room(test) for test, _ in usable
-        )
+        """The overdue test may be in the way of every control, as through a parallelism group."""
+        if self._checks.runs_a_control(attempt.pool):
+            return True
+        is_too_late = self._agenda.has_come(attempt.deadline + limits.PATIENCE_SECONDS)
+        return not (is_too_late or self.lacks_control(attempt))
 
     def give_no_verdict(self, card: GpuKey) -> None:
         for attempt in self._waiting.get(card, {}).get(_Lane.OVERDUE, ()):
