@@ -227,13 +227,13 @@ class Referee:
             return
         faults = self._suspicions[process.number]
         assert len(faults) >= 3, "a conviction before the third fault"
-        partners = {
-            trouble.culprit.number
+        # From its third fault on: each beside another guilty test, or by another chance.
+        causes = {
+            trouble.culprit.number if trouble.culprit else trouble
             for trouble in world.troubles
-            if trouble.culprit is not None and trouble.culprit.is_extra
-            if any(p.card.key == trouble.key and p.began <= trouble.at <= p.ended for p in faults)
+            if any(p.harm is trouble and p.had_company for p in faults[2:])
         }
-        if excuses.chance_at(world, process) or len(partners) >= 3:
+        if excuses.chance_at(world, process) or len(causes) >= 3:
             self._excuse(CHANCE, "a test was wrongly convicted")
         else:
             is_blind = self._had_no_check(world, process, process.card.defect)

@@ -209,7 +209,9 @@ class Faults:
     def _stop_awaiting_a_name(self, fault: _FaultState) -> None:
         if fault.awaits_a_name:
             fault.awaits_a_name = False
-            fault.is_nameless_reset = any(attempt.looks_reset for attempt in fault.present)
+            fault.is_nameless_reset = fault.kind in _KINDS.values() or any(
+                attempt.looks_reset for attempt in fault.present
+            )
             self._seek_suspects(fault)
 
     def _name(self, fault: _FaultState, index: int | None) -> None:
@@ -281,7 +283,8 @@ class Faults:
 
         def counts(other: AttemptState) -> bool:
             is_beside = not set(other.cards).isdisjoint(attempt.cards)
-            if other is attempt or other.began >= attempt.ended or (fault.named and not is_beside):
+            came_later = other.began >= attempt.ended and not other.looks_reset
+            if other is attempt or came_later or (fault.named and not is_beside):
                 return False
             if other.role is Role.PROBE:
                 return attempt.is_check and not is_beside

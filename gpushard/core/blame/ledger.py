@@ -186,10 +186,9 @@ class Ledger:
     def _is_probed(self, attempt: AttemptState) -> bool:
         if attempt.was_terminated:
             wait = limits.HUSH_SECONDS
-        else:  # A reset's line may yet come from a test that is running.
-            wait = limits.NEWS_SECONDS * (
-                self._slots.has_tests & self._checks.has_gpu(attempt.pool)
-            )
+        else:  # A reset's line may yet come from a test that is running, or its count.
+            may_come = self._slots.has_tests or attempt.looks_reset
+            wait = limits.NEWS_SECONDS * (may_come and self._checks.has_gpu(attempt.pool))
         is_probed = all(self._checks.probed_at(card) >= attempt.ended for card in attempt.cards)
         return is_probed and self._agenda.has_come(attempt.ended + wait)
 
