@@ -177,7 +177,10 @@ def start_checks(o: Owners, card: GpuKey) -> bool:
     )
     doubted = o.ledger.control_wanted_for(card, is_pressing=is_pressing)
     since = o.agenda.now if doubted is not None else since
-    return o.checks.control(card, o.checks.kind_for(card, doubted), since) or is_out
+    is_blocked = o.checks.control(card, o.checks.kind_for(card, doubted), since)
+    if is_blocked and is_out:
+        o.slots.end_waiters(card)  # They get no slot here, and may be the only controls.
+    return is_blocked or is_out
 
 
 def _must_wait_its_turn(o: Owners, card: GpuKey) -> bool:

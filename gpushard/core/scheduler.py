@@ -5,6 +5,7 @@ it starts what can start, and asks whether the run is over.
 """
 
 from collections.abc import Mapping
+from itertools import filterfalse
 from math import inf
 
 from gpushard.core import dispatch, ending, limits
@@ -275,7 +276,7 @@ class Scheduler:
 
     def _route_rulings(self) -> bool:
         o, any_came = self._o, False
-        for ruling in o.ledger.rulings():
+        for ruling in filterfalse(o.faults.holds_back, o.ledger.rulings()):
             attempt, any_came = ruling.attempt, True
             o.slots.settle(attempt)
             o.checks.step_ended(attempt)

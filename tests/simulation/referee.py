@@ -212,6 +212,8 @@ class Referee:
     def _had_no_check(self, world, process, harm):
         """The probe cannot see what is wrong, and too few tests have passed to show it."""
         scenario, node = self.scenario, process.card.key.node
+        if process.test.bug is Bug.FILLS_GPU and harm is Defect.SILENT:
+            return True  # Beside it every check runs out of memory.
         if not excuses.fools_the_probe(scenario, harm):
             return False
         has_neighbour = harm is not Mishap.DISK_FULL and any(

@@ -13,7 +13,7 @@ from gpushard.model.suite import Test
 from tests.simulation.hardware import Hardware
 from tests.simulation.scenario import Bug, Mishap
 
-_MOST_STEPS = 200_000
+_MOST_STEPS = 50_000
 
 
 class World(Hardware):

@@ -13,11 +13,11 @@ from gpushard.core.blame.cards import Cards
 from gpushard.core.blame.checks import Checks
 from gpushard.core.blame.controls import Controls
 from gpushard.core.blame.incidents import Incidents, IncidentState
-from gpushard.core.blame.ledger import Ledger
+from gpushard.core.blame.ledger import Ledger, Ruling
 from gpushard.core.blame.trials import Trials
 from gpushard.core.work.pools import Pools
 from gpushard.core.work.slots import Slots
-from gpushard.model.decisions import IncidentKind, ResetCounted, Suspected
+from gpushard.model.decisions import IncidentKind, ResetCounted, Suspected, VoidReason
 from gpushard.model.events import FaultSeen, NodeLost, ResetWitnessed
 from gpushard.model.gpus import FaultClass, GpuKey
 
@@ -33,8 +33,8 @@ class _FaultState(Struct, eq=False):
     cards: set[GpuKey] = set()
     named: set[int | None] = set()
     """The GPUs that a line, a counter or a deadline named. None is one that we cannot open."""
-    awaits_a_name: bool = True
-    """A line or a counter may yet name a card, so nobody is a suspect so far."""
+    held: list[Ruling] | None = []
+    """While a line or a counter may yet name a card, no spoiled attempt runs again."""
     is_nameless_reset: bool = False
     is_witnessed: bool = False
     accused: set[AttemptState] = set()
@@ -199,27 +199,38 @@ class Faults:
 
     def enforce_deadlines(self) -> None:
         for fault in self._latest.values():
-            if fault.awaits_a_name and self._agenda.has_come(fault.at + limits.NEWS_SECONDS):
+            if fault.held is not None and self._agenda.has_come(fault.at + limits.NEWS_SECONDS):
                 self._stop_awaiting_a_name(fault)
 
     def may_yet_accuse(self) -> bool:
-        is_open = any(fault.awaits_a_name for fault in self._latest.values())
+        is_open = any(fault.held is not None for fault in self._latest.values())
         return is_open or any(attempt.phase.is_ending for attempt in self._spoiled)
 
     def _stop_awaiting_a_name(self, fault: _FaultState) -> None:
-        if fault.awaits_a_name:
-            fault.awaits_a_name = False
+        if fault.held is not None:
+            self._release(fault)
             fault.is_nameless_reset = fault.kind in _KINDS.values() or any(
                 attempt.looks_reset for attempt in fault.present
             )
             self._seek_suspects(fault)
+
+    def holds_back(self, ruling: Ruling) -> bool:
+        fault = self._spoiled.get(ruling.attempt)
+        if fault is None or fault.held is None or not isinstance(ruling.outcome, VoidReason):
+            return False
+        fault.held.append(ruling)
+        return True
+
+    def _release(self, fault: _FaultState) -> None:
+        self._ledger.repeat(fault.held or ())
+        fault.held = None
 
     def _name(self, fault: _FaultState, index: int | None) -> None:
         card = self._card(fault.incident.node, index)
         if not fault.named:
             fault.cards &= {card}
         fault.named.add(index)
-        fault.awaits_a_name = False
+        self._release(fault)
         self._incidents.name(fault.incident, card, index)
         if card is not None and not self._cards.is_gone(card):
             fault.cards.add(card)
@@ -257,7 +268,7 @@ class Faults:
         return fault.incident, attempt in fault.present and self._examine(fault, attempt)
 
     def _examine(self, fault: _FaultState, attempt: AttemptState) -> bool:
-        if fault.awaits_a_name or attempt in fault.accused or attempt.found_no_device:
+        if attempt in fault.accused or attempt.found_no_device:
             return False
         is_there = not fault.cards.isdisjoint(attempt.cards)
         is_user = self._was_on_gpu(fault, attempt) and self._controls.may_use_gpu(attempt)

@@ -7,7 +7,7 @@
 """
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 from itertools import islice
 from math import inf
@@ -75,6 +75,9 @@ class Ledger:
     def rulings(self) -> Iterator[Ruling]:
         while self._rulings:
             yield self._rulings.popleft()
+
+    def repeat(self, rulings: Iterable[Ruling]) -> None:
+        self._rulings.extend(rulings)
 
     def waiting(self, card: GpuKey) -> list[AttemptState]:
         lanes = self._waiting.get(card, {})

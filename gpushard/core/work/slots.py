@@ -152,6 +152,10 @@ class Slots:
         while room.waiters and self.holders(card) < room.capacity.slots:
             self._grant(next(iter(room.waiters)))
 
+    def end_waiters(self, card: GpuKey) -> None:
+        for attempt in list(self._rooms[card].waiters):
+            self.kill(attempt)
+
     def _grant(self, attempt: AttemptState) -> None:
         self._stop_waiting(attempt)
         attempt.slot_used_at = inf
