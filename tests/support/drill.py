@@ -8,6 +8,7 @@ GREPPED_WORDS = re.compile("GPU Hang|HW Exception by GPU|hipErrorNoDevice|broken
 PATIENCE_S = 180
 
 DEFAULTS_IN_ORDER = "--lit-args=-v --time-tests --timeout=3600 --max-failures=1 --order=lexical"
+QUICK_RESETS = {"window_s": 0.05}
 WAITS_FOR_A_RESET = "%gpu --endless --tries 1"
 
 
@@ -69,12 +70,21 @@ def finish(running, expect=0, *, resumed=False):
         assert run.summary["not_run"] == 0, run
     finished = [(code, name) for name, code in run.verdicts.items()]
     if resumed:
-        assert {*run.result_lines} <= {*finished}, run
+        assert {*_standing_lines(run)} <= {*finished}, run
     else:
-        assert sorted(run.result_lines) == sorted(finished), run
+        assert sorted(_standing_lines(run)) == sorted(finished), run
     cases = [case for case in run.junit.iter("testcase") if case.find("skipped") is None]
     assert len(cases) == len(finished)
     return run
+
+
+def _standing_lines(run):
+    """The result lines, less the PASS of each test that was convicted afterwards."""
+    lines = run.result_lines
+    for guilty in run.summary["quarantined_tests"]:
+        if [code for code, name in lines if name == guilty] == ["PASS", "FAIL"]:
+            lines.remove(("PASS", guilty))
+    return lines
 
 
 def failures(run):

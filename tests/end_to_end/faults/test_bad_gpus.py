@@ -3,10 +3,8 @@
 import pytest
 
 from gpushard.simulator.scenario import Defect
-from tests.support.drill import PATIENCE_S, failures, finish, incidents, quarantined
+from tests.support.drill import PATIENCE_S, QUICK_RESETS, failures, finish, incidents, quarantined
 from tests.support.waiting import wait_until
-
-QUICK_RESETS = {"window_s": 0.05}
 
 
 def break_in_mid_run(drill, gpu, defect, **options):

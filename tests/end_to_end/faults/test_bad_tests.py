@@ -5,9 +5,7 @@ import math
 import pytest
 
 from gpushard.simulator.scenario import Defect
-from tests.support.drill import PATIENCE_S, failures, finish, incidents, quarantined
-
-QUICK_RESETS = {"window_s": 0.05}
+from tests.support.drill import PATIENCE_S, QUICK_RESETS, failures, finish, incidents, quarantined
 
 
 @pytest.mark.parametrize(
@@ -17,6 +15,13 @@ QUICK_RESETS = {"window_s": 0.05}
         pytest.param(1, True, {}, id="one-gpu"),
         pytest.param(2, True, {"kills_forks": True}, id="workers-die"),
         pytest.param(2, False, {"mute": True, "window_s": 3}, id="mute", marks=pytest.mark.slow),
+        pytest.param(
+            2,
+            False,
+            {"mute": True, "counted": False, "window_s": 3},
+            id="mute-and-uncounted",
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_a_test_that_always_hangs_is_named_and_fails(make_drill, gpus, probe, resets):

@@ -126,18 +126,27 @@ def test_tests_that_start_while_no_device_opens_are_not_failed(make_drill):
 
 
 def test_aborts_with_no_text(make_drill, probe):
-    drill = make_drill(2, jobs=1, probe=probe, resets={"mute": True, "window_s": math.inf})
+    resets = {"mute": True, "counted": False, "window_s": math.inf}
+    drill = make_drill(2, jobs=1, probe=probe, resets=resets)
     drill.add_many(2, prefix="a")
     drill.add_many(2, WAITS_FOR_A_RESET, prefix="b")
     running = drill.start()
     drill.wait_until_running("b000", "b001")
     drill.node.reset(0)
-    running.wait_for_line("failed a check", PATIENCE_S)
+    running.wait_for_line("GPUs do not pass a check yet", PATIENCE_S)
     drill.node.end_reset()
     run = finish(running)
 
     assert len(incidents(run)) == 1
     assert quarantined(run) == []
+
+
+def test_the_kernels_counter_names_the_gpu_of_a_reset_with_no_text_and_no_outage(make_drill):
+    drill = make_drill(2, jobs=1, resets={"mute": True, "window_s": 0.0})
+    run, gpu = hang_beside_a_bystander(drill)
+
+    assert incidents(run) == [(gpu, "unknown")]
+    assert suspects(run) == {"suite :: culprit.test"}
 
 
 def test_rocm_7_is_made_to_speak(make_drill):
@@ -182,7 +191,7 @@ def test_victims_and_controls_get_a_fresh_temporary_file(make_drill):
     run = drill.run()
 
     runs = drill.record.runs_per_label()
-    assert runs["t002"] == 2
+    assert runs["t002"] == 1 + 5  # The hang, then its trial.
     assert runs["t000"] + runs["t001"] == 3  # One was the control, and it passed at once.
     assert quarantined(run) == []
 
