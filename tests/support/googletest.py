@@ -19,8 +19,10 @@ for name in list(cases)[index::shards]:
         results[-1]["result"] = "SUPPRESSED"
         continue
     print("[ RUN      ] Gpu." + name, flush=True)
-    if subprocess.call([{program!r}, name, *cases[name].split()]):
-        if name.startswith("Skips"):
+    stderr = subprocess.PIPE if name.startswith("Needs") else None
+    ended = subprocess.run([{program!r}, name, *cases[name].split()], stderr=stderr)
+    if ended.returncode:
+        if name.startswith("Skips") or b"NoDevice" in (ended.stderr or b""):
             results[-1]["result"] = "SKIPPED"
             continue
         results[-1]["failures"] = [{{"failure": name + " is wrong"}}]
@@ -36,7 +38,8 @@ CONFIG = 'config.suffixes = []\nconfig.test_format = lit.formats.GoogleTest(".",
 def add_executable(suite, name, cases):
     """`suite` was made with `config=CONFIG`. `cases` gives each case's arguments to `%gpu`.
 
-    A case whose name begins with `Skips` skips itself if that fails.
+    A case whose name begins with `Skips` skips itself if that fails. One that begins with `Needs`
+    does so only if no device opens, and does not say why.
     """
     python, program = os.path.realpath(sys.executable), str(suite.node.program)
     suite.write(name, _PROGRAM.format(python=python, cases=cases, program=program)).chmod(0o755)
