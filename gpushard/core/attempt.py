@@ -58,6 +58,8 @@ class AttemptState(Struct, eq=False):
     slot_used_at: float = -inf
     """When it last held a GPU slot: infinite while it holds one."""
     has_opened_gpu: bool = False
+    has_shared_gpu: bool = False
+    """It had the GPU open while another test on its card did."""
     lines: tuple[Fault, ...] = ()
     """The first fault line of each class that it printed."""
     ended: float = inf

@@ -32,6 +32,10 @@ def start_tests(o: Owners, *, is_last_chance: bool = False) -> None:
         _keep_company(o, trial)
 
 
+def has_partner(o: Owners, trial: Trial) -> bool:
+    return bool(_partners(o, trial))
+
+
 def stall_seconds(o: Owners, card: GpuKey) -> float:
     """A suspect that may wedge its card is not given the whole stall timeout again."""
     for attempt in o.slots.tests_on(card):
@@ -97,7 +101,7 @@ def _must_yield(o: Owners, trial: Trial) -> bool:
 
 def _start_trials(o: Owners, trials: list[Trial], per_card: float) -> None:
     """`per_card` is how many trials a card may hold beside other work. With 0 each is alone."""
-    cards = _open_cards(o)
+    cards = _open_cards(o) if trials else []
     # Alone they take turns, so that one that always hangs is found soon.
     trials.sort(key=lambda t: (-t.fault_count, len(t.runs) * (per_card == 0), o.queue.rank(t.test)))
     for trial in trials if cards else ():
@@ -128,7 +132,9 @@ def _is_quiet(o: Owners, card: GpuKey) -> bool:
     """Nothing runs or is about to, and nothing that has ended could still be blamed."""
     if o.slots.tests_on(card) or o.checks.runs_a_control(card):
         return False
-    return all(o.ledger.lacks_control(a) and not o.ledger.is_recent(a) for a in o.ledger.waiting(card))
+    return all(
+        o.ledger.lacks_control(a) and not o.ledger.is_recent(a) for a in o.ledger.waiting(card)
+    )
 
 
 def _partners(o: Owners, trial: Trial) -> list[TestId]:
@@ -145,9 +151,10 @@ def _keep_company(o: Owners, trial: Trial) -> None:
         return
     card = attempt.pool
     if [*o.slots.tests_on(card)] == [attempt] and o.slots.has_room(card) and _is_open(o, card):
-        partner = next(filter(o.slots.may_start, _partners(o, trial)), None)
-        if partner is not None and not attempt.phase.is_ending:
-            o.slots.start(Role.REPEAT, partner, card)
+        partners = list(filter(o.slots.may_start, _partners(o, trial)))
+        if partners and not attempt.phase.is_ending:
+            misses = max(0, len(trial.runs) - limits.TRIAL_RUNS)  # Each try has another rhythm.
+            o.slots.start(Role.REPEAT, partners[misses % len(partners)], card)
 
 
 def start_checks(o: Owners, card: GpuKey) -> bool:

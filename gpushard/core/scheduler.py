@@ -11,6 +11,7 @@ from math import inf
 from gpushard.core import dispatch, ending, limits
 from gpushard.core.attempt import AttemptState, Phase, Role, exited, lost
 from gpushard.core.blame.ledger import Ruling
+from gpushard.core.blame.trials import Trial
 from gpushard.core.owners import Owners
 from gpushard.model import events
 from gpushard.model.commands import Command
@@ -209,7 +210,7 @@ class Scheduler:
         o = self._o
         self._settle()
         may_start = self._plan is not None and not o.tally.has_too_many_failures()
-        if may_start and o.pools.have_loaded() and any(map(o.cards.is_in_service, o.cards)):
+        if may_start and o.pools.have_loaded():
             dispatch.start_tests(o)
             if not o.slots.has_tests and self._nothing_else_can_run():
                 self._take_last_chance()
@@ -247,8 +248,7 @@ class Scheduler:
         o, any_ended = self._o, False
         for trial in [trial for trial in o.trials.open if not o.slots.unsettled(trial.test)]:
             if o.trials.is_over(trial):
-                for card in o.trials.close(trial):
-                    o.cards.strike(card, "tests that had passed fail on it, and pass elsewhere")
+                self._close(trial)
             elif trial.doubts and not o.cards.can_compare(trial.doubts):
                 o.trials.drop_doubts(trial)
             else:
@@ -256,12 +256,22 @@ class Scheduler:
             any_ended = True
         return any_ended
 
+    def _close(self, trial: Trial) -> None:
+        for card in self._o.trials.close(trial):
+            self._o.cards.strike(card, "tests that had passed fail on it, and pass elsewhere")
+
     def _nothing_else_can_run(self) -> bool:
         o = self._o
         working = [card for card in o.cards if o.cards.is_in_service(card)]
-        return all(map(o.pools.is_ready, working)) and not (
-            o.ledger.is_about_to_rule()
-            or any(o.cards.is_expected(c) for c in o.cards if c.node in {w.node for w in working})
+        return (
+            bool(working)
+            and all(map(o.pools.is_ready, working))
+            and not (
+                o.ledger.is_about_to_rule()
+                or any(
+                    o.cards.is_expected(c) for c in o.cards if c.node in {w.node for w in working}
+                )
+            )
         )
 
     def _take_last_chance(self) -> None:
@@ -269,7 +279,12 @@ class Scheduler:
         o = self._o
         for card in filter(o.cards.is_in_service, list(o.cards)):
             o.ledger.settle(card, is_last_chance=True)
-        if self._route_rulings():
+        any_ended = self._route_rulings()
+        for trial in [] if any_ended else list(o.trials.open):
+            if trial.has_repeated and not dispatch.has_partner(o, trial):
+                self._close(trial)
+                any_ended = True
+        if any_ended:
             o.agenda.wake_by(o.agenda.now)
         else:
             dispatch.start_tests(o, is_last_chance=True)

@@ -3,6 +3,7 @@
 import random
 from collections import Counter, defaultdict
 from dataclasses import replace
+from multiprocessing import Pool
 
 import click
 
@@ -28,23 +29,16 @@ def replay(seed):
 @main.command()
 @click.argument("count", type=int)
 @click.option("--first", type=int, default=0)
-def seeds(count, first):
+@click.option("--jobs", type=int, help="Processes.  [default: one a CPU]")
+def seeds(count, first, jobs):
     """Runs COUNT seeds, and tallies their exit codes, each excuse and any broken invariant."""
     tally, broken = Counter(), defaultdict(list)
-    for seed in range(first, first + count):
-        referee = Referee(random_scenario(seed))
-        try:
-            exit_code = referee.play().stopped.exit_code
-        except Exception as error:
-            broken[f"{type(error).__name__}: {error}"].append(seed)
-            continue
-        tally[f"exit {exit_code}"] += 1
-        tally["with an incident"] += referee.incidents > 0
-        tally.update({f"excused: {excuse}" for excuse, _ in referee.excuses})
-        tally.update(
-            f"excused: {excuse}: {outcome}" + " (exit 0)" * (exit_code == 0)
-            for excuse, outcome in set(referee.excuses)
-        )
+    with Pool(jobs) as pool:
+        for seed, outcomes, error in pool.imap(_play, range(first, first + count), 50):
+            tally.update(outcomes)
+            if error:
+                broken[error].append(seed)
+                click.echo(f"seed {seed}: {error}", err=True)
     for outcome, number in sorted(tally.items()):
         print(f"{number:8} {outcome}")
     for message, failing in sorted(broken.items(), key=lambda item: -len(item[1])):
@@ -52,27 +46,42 @@ def seeds(count, first):
     raise SystemExit(bool(broken))
 
 
+def _play(seed):
+    referee = Referee(random_scenario(seed))
+    try:
+        exit_code = referee.play().stopped.exit_code
+    except Exception as error:
+        return seed, (), f"{type(error).__name__}: {error}"
+    outcomes = {f"exit {exit_code}", *["with an incident"] * (referee.incidents > 0)}
+    for excuse, outcome in referee.excuses:
+        outcomes |= {f"excused: {excuse}", f"excused: {excuse}: {outcome}"}
+        if exit_code == 0 and outcome == "a broken test passed":
+            outcomes.add(f"excused: {excuse}: {outcome}, and the run was green")
+    return seed, outcomes, None
+
+
 @main.command()
-@click.option("--runs", type=int, default=2000)
+@click.option("--runs", type=int, default=1000)
 def flaky(runs):
-    """How often a run is green although one of its 100 tests hangs the GPU some of the time."""
+    """How often a run is green although one of its 40 short tests has hung the GPU."""
     for gpus in (1, 4):
         for chance in (0.1, 0.5, 0.9):
             worlds = [Referee(_one_flaky(seed, gpus, chance)).play() for seed in range(runs)]
-            green = [world for world in worlds if world.stopped.exit_code == 0]
-            strict = sum(not world.resets for world in green)
+            hung = [world for world in worlds if world.resets]
+            green = sum(world.stopped.exit_code == 0 for world in hung)
             print(
-                f"{gpus} GPU(s), hangs {chance:.0%}: exit 0 in {len(green) / runs:.1%}, "
-                f"{strict / runs:.1%} with no hang at all"
+                f"{gpus} GPU(s), hangs {chance:.0%}: hung in {len(hung)} runs, "
+                f"of which {green / len(hung):.1%} exit 0"
             )
 
 
 def _one_flaky(seed, gpus, chance):
     rng = random.Random(seed)
-    tests = [SimulatedTest(rng.uniform(0.5, 5), rng.uniform(0.2, 2)) for _ in range(100)]
+    tests = [SimulatedTest(rng.uniform(0.5, 5), rng.uniform(0.2, 2)) for _ in range(40)]
     culprit = rng.choice(tests)
     culprit.bug, culprit.hang_chance = Bug.HANGS_SOMETIMES, chance
-    return Scenario(seed, tests, gpus=gpus)
+    return Scenario(seed + 10**9, tests, gpus=gpus)
 
 
-main()
+if __name__ == "__main__":
+    main()

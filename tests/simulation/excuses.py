@@ -67,5 +67,3 @@ def looks_like_a_bad_card(world, card, convicted):
     ]
     on_checks = [t for t in its if t.victim is None or t.victim.is_extra or t.victim.test is None]
     return len(its) >= 3 or len(on_checks) >= 2
-
-

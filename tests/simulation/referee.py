@@ -290,7 +290,9 @@ class Referee:
                 continue
             if self.health.get(key) is Health.QUARANTINED or self._trouble_count(world, node) >= 20:
                 continue  # Judged already; or the contract's limit.
-            hangs = [t for t in world.resets if t.victim and t.victim.is_extra and t.key.node == node]
+            hangs = [
+                t for t in world.resets if t.victim and t.victim.is_extra and t.key.node == node
+            ]
             if len(hangs) >= 8 or len(self._failed_controls) >= 3:
                 self._excuse(CHANCE, "a sound node was given up")
                 continue
@@ -314,7 +316,9 @@ class Referee:
                 scenario.resets_are_counted and not scenario.is_hive
             )
             if scenario.defects[0][2] is Defect.HANGS or is_named:
-                assert resets <= 4, f"one GPU cost more than 4 resets: {scenario.defects[0][2].name}"
+                assert resets <= 4, (
+                    f"one GPU cost more than 4 resets: {scenario.defects[0][2].name}"
+                )
 
 
 def _is_traceable(scenario, trouble):

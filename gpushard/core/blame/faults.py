@@ -253,9 +253,7 @@ class Faults:
                 self._examine(fault, attempt)
 
     def _examine_probe(self, fault: _FaultState, probe: AttemptState) -> None:
-        is_reset = (
-            fault.kind is not IncidentKind.STALL if fault.named else probe.looks_reset
-        )
+        is_reset = fault.kind is not IncidentKind.STALL if fault.named else probe.looks_reset
         if is_reset and probe not in fault.accused and not self._company(fault, probe):
             fault.accused.add(probe)
             self._cards.strike(probe.pool, "it kept faulting, also with only its probe on it")

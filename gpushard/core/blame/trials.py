@@ -59,8 +59,10 @@ class Trial(Struct, eq=False):
 
     @property
     def has_had_company(self) -> bool:
-        """The run after the repeats is the one beside a partner, if any can start."""
-        return any(run.crowd > 1 for run in self.runs) or self._is_enough(self.runs[:-1])
+        """A partner may miss it on the GPU, so it gets as many tries as it had repeats."""
+        if any(r.has_shared_gpu or (r.crowd > 1 and not r.has_opened_gpu) for r in self.runs):
+            return True
+        return self._is_enough(self.runs[len(self.runs) // 2 :]) and len(self.runs) > 1
 
 
 class Trials:

@@ -170,6 +170,9 @@ class Slots:
 
     def note_open(self, attempt: AttemptState) -> None:
         attempt.has_opened_gpu = True
+        users = [other for other in self.tests_on(attempt.pool) if other.has_opened_gpu]
+        for user in users if len(users) > 1 else ():
+            user.has_shared_gpu = True
 
     def note_line(self, attempt: AttemptState, line: Fault) -> None:
         if all(line.category is not earlier.category for earlier in attempt.lines):
