@@ -70,6 +70,11 @@ class AttemptState(Struct, eq=False):
         return self.role is Role.CONTROL or self.role is Role.PROBE
 
     @property
+    def checked_from(self) -> float:
+        """The time from which a check can speak for it: its end, or its timeout."""
+        return self.ended if self.ended < inf else self.deadline
+
+    @property
     def failed(self) -> bool:
         return self.ending.result.failed or self.phase is Phase.OVERDUE
 

@@ -20,7 +20,7 @@ def start_tests(o: Owners, *, is_last_chance: bool = False) -> None:
         return
     trials = [trial for trial in o.trials.open if is_last_chance or not _must_yield(o, trial)]
     # With no control, a bad card and a bad commit look alike, and only isolation tells.
-    if trials and (o.trials.need_isolation() or not o.controls.has_had(o.controls.kind_for(None))):
+    if trials and (o.trials.need_isolation() or not o.controls.exist_for()):
         o.faults.end_spoiled()  # They are not worth the reset that one of them may yet cause.
         most = max(trial.fault_count for trial in trials)
         _start_trials(o, [trial for trial in trials if trial.fault_count == most], 0)
@@ -107,17 +107,37 @@ def _start_trials(o: Owners, trials: list[Trial], per_card: float) -> None:
     for trial in trials if cards else ():
         if not o.slots.may_start(trial.test):
             continue
-        placement = o.queue.placement(trial.test)
-        placement = placement._replace(avoid=placement.avoid | trial.avoid)
-        fit = [c for c in cards if _has_place(o, c, per_card) and _suits(o, c, placement)]
-        if trial.doubts:
-            fit = [c for c in fit if c not in trial.doubts and c.node == min(trial.doubts).node]
-        if fit:
-            card = min(fit, key=lambda card: len(o.slots.tests_on(card)))
+        card = _card_for(o, trial, [card for card in cards if _has_place(o, card, per_card)])
+        if card is not None and _is_proven(o, card, trial):
             has_verdict = trial.verdict is not None or not o.tally.is_left(trial.test)
             o.slots.start(Role.REPEAT if has_verdict else Role.TEST, trial.test, card)
             o.agenda.wake_by(o.agenda.now + stall_seconds(o, card))
             _keep_company(o, trial)
+
+
+def _card_for(o: Owners, trial: Trial, cards: list[GpuKey]) -> GpuKey | None:
+    placement = o.queue.placement(trial.test)
+    if trial.doubts:
+        cards = [c for c in cards if c not in trial.doubts and c.node == min(trial.doubts).node]
+        placement = placement._replace(avoid=frozenset())
+    else:
+        placement = placement._replace(avoid=placement.avoid | trial.avoid)
+    return min(
+        (card for card in cards if _suits(o, card, placement)),
+        key=lambda card: (len(o.slots.tests_on(card)), not o.faults.has_passed_since(card)),
+        default=None,
+    )
+
+
+def _is_proven(o: Owners, card: GpuKey, trial: Trial) -> bool:
+    """A card that was only near a fault returns on its probe. To convict, it needs a control."""
+    if trial.fault_count < limits.FAULTS_TO_CONVICT - 1 or o.faults.has_passed_since(card):
+        return True
+    if not o.checks.has_control(card):
+        return True
+    if not any(map(o.checks.runs_a_control, o.cards.on(card.node))):
+        o.checks.control(card, o.agenda.now, None)
+    return False
 
 
 def _has_place(o: Owners, card: GpuKey, per_card: float) -> bool:
@@ -139,7 +159,7 @@ def _is_quiet(o: Owners, card: GpuKey) -> bool:
 
 def _partners(o: Owners, trial: Trial) -> list[TestId]:
     """Controls, best first. Those beside which it has faulted serve until incidents run out."""
-    controls = [test for test, _ in o.controls.usable(o.controls.kind_for(None), None)]
+    controls = o.controls.partners()
     fresh = [test for test in controls if test != trial.test and test not in trial.partners]
     return fresh or [t for t in controls if t in trial.partners and not o.has_too_many_incidents()]
 
@@ -183,8 +203,7 @@ def start_checks(o: Owners, card: GpuKey) -> bool:
         if attempt is not None and attempt.ended < inf
     )
     doubted = o.ledger.control_wanted_for(card, is_pressing=is_pressing)
-    since = o.agenda.now if doubted is not None else since
-    is_blocked = o.checks.control(card, o.checks.kind_for(card, doubted), since)
+    is_blocked = o.checks.control(card, doubted.checked_from if doubted else since, doubted)
     if is_blocked and is_out:
         o.slots.end_waiters(card)  # They get no slot here, and may be the only controls.
     return is_blocked or is_out

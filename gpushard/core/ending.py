@@ -29,7 +29,6 @@ def reason_to_stop(o: Owners, plan: Plan | None, planned_at: float) -> Why | Non
 
 
 def _after_the_last_trial(o: Owners, plan: Plan) -> Why:
-    o.cards.report_the_failing()
     stops = plan.earlier.incident_stops + o.has_too_many_incidents()
     words = f"more than {o.policy.max_incidents} incidents have no explanation (--max-incidents)"
     if stops > 1:

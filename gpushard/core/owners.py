@@ -43,5 +43,9 @@ class Owners:
         self.faults = Faults(agenda, card_of, *below, self.cards)
 
     def has_too_many_incidents(self) -> bool:
+        """A card that is failing will explain its own when it is quarantined."""
         unexplained = self.incidents.unexplained()
-        return self.policy.recovers and len(unexplained) > self.policy.max_incidents
+        if len(unexplained) <= self.policy.max_incidents or not self.policy.recovers:
+            return False
+        count = sum(not any(map(self.cards.is_failing, i.cards)) for i in unexplained)
+        return count > self.policy.max_incidents

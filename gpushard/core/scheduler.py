@@ -152,9 +152,9 @@ class Scheduler:
         o = self._o
         o.slots.finish(attempt, event, void=void)
         is_spoiled = o.faults.has_spoiled(attempt)
-        if attempt.role is not Role.CONTROL:
-            o.checks.resume(attempt.pool)
-        elif (attempt.ran_out_of_memory or attempt.was_terminated) and not attempt.phase.is_ending:
+        o.checks.resume(attempt.pool)
+        has_no_verdict = attempt.ran_out_of_memory or attempt.was_terminated
+        if attempt.role is Role.CONTROL and has_no_verdict and not attempt.phase.is_ending:
             is_spoiled = True
             o.cards.gave_no_verdict(attempt, _NO_MEMORY)
         usable = o.cards.alternatives(attempt.pool) if attempt.ran_out_of_memory else []

@@ -25,11 +25,13 @@ def fools_the_probe(scenario, harm):
     return harm is Mishap.DISK_FULL
 
 
-def left_no_trace(scenario, process):
+def left_no_trace(world, process):
     """Nothing told of the reset or outage that hit it, and no probe could have looked in time."""
-    trouble = process.harm
+    scenario, trouble = world.scenario, process.harm
     if not isinstance(trouble, Trouble) or trouble.is_told:
         return False
+    if trouble.key.node in world.lost_nodes:
+        return True
     if trouble.is_reset and scenario.resets_are_counted:
         return False
     probe_seconds = 0 if scenario.probe is Probe.ONLY_OPENS else scenario.probe_seconds

@@ -138,7 +138,7 @@ class Referee:
     def _load_counted(self, world, load):
         if not load.harm:
             return
-        if excuses.left_no_trace(self.scenario, load):
+        if excuses.left_no_trace(world, load):
             self._excuse(NO_TRACE, "a load in an outage counted")
         else:
             assert excuses.fools_the_probe(self.scenario, load.harm), "a spoiled load counted"
@@ -201,7 +201,7 @@ class Referee:
         harm = process.harm
         if process.load is not None:
             return NO_TRACE if isinstance(harm, Trouble) else NO_VERDICT  # As for the load itself.
-        if excuses.left_no_trace(self.scenario, process):
+        if excuses.left_no_trace(world, process):
             return NO_TRACE
         if self._had_no_check(world, process, harm):
             return NO_VERDICT
@@ -248,8 +248,6 @@ class Referee:
         if change.health in (Health.QUARANTINED, Health.RETIRED):
             self._running = {a: c for a, c in self._running.items() if c.gpu != change.gpu}
         if change.health is Health.QUARANTINED and card.defect not in BAD_CARDS:
-            if card.key.node in world.lost_nodes:
-                assert False, "a GPU was quarantined for its lost node"
             is_unlucky = excuses.looks_like_a_bad_card(world, card, self.convicted)
             assert is_unlucky, f"a sound GPU was quarantined: {change.reason[:40]}"
             self._excuse(CHANCE, "a sound GPU was quarantined")

@@ -118,7 +118,8 @@ class Cards:
 
     def can_compare(self, cards: set[GpuKey]) -> bool:
         """Whether a neighbour is left to show a difference. What ails a node is no card's fault."""
-        return not all(map(self.is_failing, set(self.on(min(cards).node)) - cards))
+        others = set(self.on(min(cards).node)) - cards
+        return any(self.is_in_service(other) or self.is_due_back(other) for other in others)
 
     def why_none_is_left(self) -> str | None:
         return self._last_cause if self._last_cause and not any(self) else None
@@ -165,10 +166,9 @@ class Cards:
         elif self._alone_keeps_faulting(card):
             self._quarantine(card, "it keeps faulting under tests that pass on other GPUs")
         elif self._pools.is_ready(card) and checks.probed_at(card) >= state.since:
-            kind = checks.kind_for(card)
-            if state.needs_control and checks.has_passed(card, kind, state.since):
+            if state.needs_control and checks.has_passed(card, state.since):
                 self._put_in_service(card, "a test that had passed passes again")
-            elif state.needs_control and checks.has_control(card, kind):
+            elif state.needs_control and checks.has_control(card):
                 pass
             elif self._fails_every_control(card):
                 self._clear(card)
@@ -242,9 +242,11 @@ class Cards:
     def gave_no_verdict(self, step: AttemptState, detail: str) -> None:
         """A check never competes with tests: beside them, it waits until one of them ends."""
         card = step.pool
-        self._ledger.give_no_verdict(card)
-        if self._slots.holders(card) and not step.was_terminated:
-            self._checks.start_over(card, inf)
+        is_beside_control = step.role is Role.PROBE and self._checks.runs_a_control(card)
+        if not is_beside_control:
+            self._ledger.give_no_verdict(card)
+        if (is_beside_control or self._slots.holders(card)) and not step.was_terminated:
+            self._checks.suspend(card)
             return
         self.pause(card)
         self._cards[card].incident = None  # No fault explains this, and no fault follows from it.
@@ -328,7 +330,7 @@ class Cards:
     def _remove(self, card: GpuKey, health: Health, reason: str) -> None:
         self._change(card, health, reason)
         self._by_node[card.node] = [other for other in self.on(card.node) if other != card]
-        self._checks.start_over(card, inf)
+        self._checks.start_over(card, 0)
         self._pools.stop(card)
         self._ledger.void_waiting(card)
         for attempt in self._slots.in_pool(card):

@@ -17,6 +17,7 @@ from gpushard.core.work.slots import Slots
 from gpushard.model.events import ProbeOutcome
 from gpushard.model.gpus import GpuKey
 from gpushard.model.settings import Policy
+from gpushard.model.suite import TestId
 
 _NO_PROBE = (
     "there is no health probe, since no GPU runtime library was found, so only tests that have "
@@ -30,7 +31,7 @@ class _CheckState(Struct):
     passed_at: dict[Kind, float] = {}
     """When the latest plain pass of each kind began."""
     steps: dict[Role, AttemptState] = {}
-    kind: Kind | None = None
+    kind: Kind = ON_GPU
     """Of its latest control."""
     asked_at: float = -inf
     """When its tests last stalled."""
@@ -63,16 +64,26 @@ class Checks:
     def probed_at(self, card: GpuKey) -> float:
         return self._cards[card].probed_at
 
-    def kind_for(self, card: GpuKey, attempt: AttemptState | None = None) -> Kind:
-        kind, latest = self._controls.kind_for(attempt), self._cards[card].kind
-        return kind if attempt or latest is None or kind == ON_GPU else latest
+    def has_control(self, card: GpuKey, doubted: AttemptState | None = None) -> bool:
+        return any(self._controls.usable(kind, card) for kind in self._controls.kinds_for(doubted))
 
-    def has_control(self, card: GpuKey, kind: Kind) -> bool:
-        return self.has_gpu(card) and bool(self._controls.usable(kind, card))
+    def has_passed(self, card: GpuKey, since: float, doubted: AttemptState | None = None) -> bool:
+        """Whether tests that began since then have shown the card to work."""
+        state, kinds = self._cards[card], self._controls.kinds_for(doubted)
+        if state.probed_at == inf:
+            return True
+        has_any = any(state.passed_at.get(kind, -inf) >= since for kind in kinds)
+        return has_any and not (len(kinds) > 1 and self._wanted(card, since, doubted))
 
-    def has_passed(self, card: GpuKey, kind: Kind, since: float) -> bool:
-        state = self._cards[card]
-        return state.probed_at == inf or state.passed_at.get(kind, -inf) >= since
+    def _wanted(
+        self, card: GpuKey, since: float, doubted: AttemptState | None
+    ) -> list[tuple[Kind, TestId, float]]:
+        return [
+            (kind, test, seconds)
+            for kind in self._controls.kinds_for(doubted)
+            if self._cards[card].passed_at.get(kind, -inf) < since
+            for test, seconds in self._controls.usable(kind, card)
+        ]
 
     def is_running(self, card: GpuKey) -> bool:
         return bool(self._cards[card].steps)
@@ -90,19 +101,19 @@ class Checks:
             seconds = self._allow(state, self._probe_seconds)
             state.steps[Role.PROBE] = self._slots.start_probe(card, seconds)
 
-    def control(self, card: GpuKey, kind: Kind, since: float) -> bool:
+    def control(self, card: GpuKey, since: float, doubted: AttemptState | None) -> bool:
         """The same for a control. True if it must wait for one that is running elsewhere."""
         state = self._cards[card]
-        if self.has_passed(card, kind, since) or not self._may_start(state, Role.CONTROL):
+        wanted = self._wanted(card, since, doubted) if since > -inf else []
+        if not (wanted and self._may_start(state, Role.CONTROL)):
             return False
-        usable = self._controls.usable(kind, card)
-        for test, usual in usable:
+        for kind, test, usual in wanted:
             if self._slots.may_start(test):
                 seconds = max(self._allow(state, usual), 3 * usual)
                 state.steps[Role.CONTROL] = self._slots.start(Role.CONTROL, test, card, seconds)
                 state.kind = kind
                 return False
-        return bool(usable)
+        return True
 
     def _may_start(self, state: _CheckState, role: Role) -> bool:
         return role not in state.steps and self._agenda.has_come(state.not_before)
@@ -124,7 +135,7 @@ class Checks:
 
     def note_pass(self, attempt: AttemptState) -> None:
         for state in map(self._cards.__getitem__, attempt.cards):
-            if attempt.role is Role.CONTROL and state.kind is not None:
+            if attempt.role is Role.CONTROL:
                 kind = state.kind
             else:
                 kind = ON_GPU if attempt.has_opened_gpu else attempt.ending.programs
@@ -136,7 +147,7 @@ class Checks:
             del steps[step.role]
 
     def start_over(self, card: GpuKey, pause: float) -> None:
-        """Ends the card's steps, and forgets its probe. An infinite pause lasts until `resume`."""
+        """Ends the card's steps, and forgets its probe."""
         state = self._cards[card]
         for step in state.steps.values():
             self._slots.kill(step)
@@ -157,6 +168,9 @@ class Checks:
 
     def asked_at(self, card: GpuKey) -> float:
         return self._cards[card].asked_at
+
+    def suspend(self, card: GpuKey) -> None:
+        self._cards[card].not_before = inf
 
     def resume(self, card: GpuKey) -> None:
         state = self._cards[card]

@@ -16,6 +16,7 @@ Kind = str
 
 ON_GPU: Kind = "\0"
 _KEPT_PER_KIND = 16
+_GUESSES = 3
 
 
 class Controls:
@@ -32,14 +33,14 @@ class Controls:
     def may_use_gpu(self, attempt: AttemptState) -> bool:
         return attempt.has_opened_gpu or self._is_blind
 
-    def kind_for(self, attempt: AttemptState | None) -> Kind:
-        """The kind of test whose pass speaks for the card on which this attempt ran."""
+    def kinds_for(self, attempt: AttemptState | None) -> list[Kind]:
+        """The kinds of test that must pass to speak for the card on which this attempt ran."""
         if not self._is_blind:
-            return ON_GPU
+            return [ON_GPU]
         programs = attempt.ending.programs if attempt else ""
         if attempt and programs and (attempt.lines or programs in self._passes):
-            return programs
-        return max(self._passes, key=self._passes.__getitem__, default="")
+            return [programs]
+        return [kind for kind, _ in self._passes.most_common(_GUESSES)]
 
     def take_plan(self, plan: Plan) -> None:
         for earlier in plan.earlier.passes:
@@ -57,10 +58,13 @@ class Controls:
             self._seconds[kind] = dict(self._best_first(kind)[:_KEPT_PER_KIND])
         return self._passes[kind] <= _KEPT_PER_KIND
 
-    def has_had(self, kind: Kind) -> bool:
-        return kind in self._passes
+    def exist_for(self, attempt: AttemptState | None = None) -> bool:
+        return any(kind in self._passes for kind in self.kinds_for(attempt))
 
-    def usable(self, kind: Kind, card: GpuKey | None) -> list[tuple[TestId, float]]:
+    def partners(self) -> list[TestId]:
+        return [test for kind in self.kinds_for(None) for test, _ in self._best_first(kind)]
+
+    def usable(self, kind: Kind, card: GpuKey) -> list[tuple[TestId, float]]:
         """With their durations, best first. None has failed on that card."""
         return [c for c in self._best_first(kind) if card not in self._failed_on.get(c[0], ())]
 

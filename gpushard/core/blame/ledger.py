@@ -108,8 +108,7 @@ class Ledger:
         return attempt.found_no_device and is_blind and not self._has_reached_a_gpu
 
     def lacks_control(self, attempt: AttemptState) -> bool:
-        card, checks = attempt.pool, self._checks
-        return not checks.has_control(card, checks.kind_for(card, attempt))
+        return not self._checks.has_control(attempt.pool, attempt)
 
     def is_about_to_rule(self) -> bool:
         """Whether some result waits for anything but a control that does not exist."""
@@ -178,7 +177,7 @@ class Ledger:
         if lane is _Lane.DISCARDED:
             self._count(attempt)
             return True
-        if not self._is_controlled(attempt, attempt.ended):
+        if not self._is_controlled(attempt):
             if not (self.lacks_control(attempt) and (is_last_chance or self._may_stand(attempt))):
                 return False
             if not self._checks.has_probe(attempt.pool):
@@ -195,24 +194,24 @@ class Ledger:
         is_probed = all(self._checks.probed_at(card) >= attempt.ended for card in attempt.cards)
         return is_probed and self._agenda.has_come(attempt.ended + wait)
 
-    def _is_controlled(self, attempt: AttemptState, since: float) -> bool:
-        kind = self._checks.kind_for(attempt.pool, attempt)
-        return all(self._checks.has_passed(card, kind, since) for card in attempt.cards)
+    def _is_controlled(self, attempt: AttemptState) -> bool:
+        return all(
+            self._checks.has_passed(card, attempt.checked_from, attempt) for card in attempt.cards
+        )
 
     def _may_stand(self, attempt: AttemptState) -> bool:
         """A bad card can fool the probe, so even a failure gives other tests a while to pass."""
-        card, checks = attempt.pool, self._checks
-        if not (attempt.failed and checks.has_probe(card)):
+        if not (attempt.failed and self._checks.has_probe(attempt.pool)):
             return False
         has_waited = self._agenda.has_come(attempt.ended + limits.PATIENCE_SECONDS)
-        return has_waited and not self._controls.has_had(checks.kind_for(card, attempt))
+        return has_waited and not self._controls.exist_for(attempt)
 
     def _settles_timeout(self, attempt: AttemptState) -> bool:
         if attempt.phase is not Phase.OVERDUE or attempt.ended < inf:
             return True
         if self._checks.probed_at(attempt.pool) < attempt.deadline:
             return False
-        if self._is_controlled(attempt, attempt.deadline):
+        if self._is_controlled(attempt):
             self._slots.kill(attempt, Phase.EXPIRED)
         elif not self._has_control_for(attempt):
             self._end_unchecked(attempt, is_probed=self._checks.has_probe(attempt.pool))
@@ -240,7 +239,7 @@ class Ledger:
 
     def probe_wanted_since(self, card: GpuKey) -> float:
         lanes = self._waiting.get(card, {})
-        return max((_since(attempts[-1]) for attempts in lanes.values()), default=-inf)
+        return max((attempts[-1].checked_from for attempts in lanes.values()), default=-inf)
 
     def control_wanted_for(self, card: GpuKey, *, is_pressing: bool) -> AttemptState | None:
         """Other tests pass all the time, so a control runs only if waiting for one would cost."""
@@ -250,16 +249,16 @@ class Ledger:
             for lane, attempts in lanes.items()
             if lane is not _Lane.DISCARDED
             for attempt in islice(attempts, limits.RESULTS_PER_CONTROL)
-            if not self._is_controlled(attempt, _since(attempt))
+            if not self._is_controlled(attempt)
         ]
         usable = [attempt for attempt in unchecked if not self.lacks_control(attempt)]
         if not usable:
             return None
-        first = min(usable, key=_since)
+        first = min(usable, key=lambda attempt: attempt.checked_from)
         patience = self._policy.stall_timeout if self._queue else 2 * limits.NEWS_SECONDS
         is_due = is_pressing or _Lane.OVERDUE in lanes or not self._slots.tests_on(card)
         is_due = is_due or len(unchecked) >= limits.RESULTS_PER_CONTROL
-        return first if is_due or self._agenda.has_come(_since(first) + patience) else None
+        return first if is_due or self._agenda.has_come(first.checked_from + patience) else None
 
     def _roomier(self, attempt: AttemptState, has_alternative: bool) -> Placement | None:
         """Half the company, then alone, then another card. None if that has all been tried."""
@@ -315,8 +314,3 @@ class Ledger:
         if placement is not None:
             self._queue.restrict(attempt.test, placement)
         self._rulings.append(Ruling(attempt, reason))
-
-
-def _since(attempt: AttemptState) -> float:
-    """The time from which a check can speak for it."""
-    return attempt.ended if attempt.ended < inf else attempt.deadline

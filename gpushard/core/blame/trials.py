@@ -45,7 +45,7 @@ class Trial(Struct, eq=False):
 
     @property
     def avoid(self) -> set[GpuKey]:
-        return self.doubts | {card for _, card in self.faults[-1:]}
+        return self.doubts or {card for _, card in self.faults[-1:]}
 
     @property
     def has_repeated(self) -> bool:
