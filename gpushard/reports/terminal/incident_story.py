@@ -116,7 +116,8 @@ def _first_failed_check(incident: Incident, record: decisions.CheckConcluded) ->
     if next(check for check in checks if not check.passed) is not record:
         return None
     patience = duration(incident.start.record.settings.policy.recovery_timeout)
-    if len(incident.outages) > 1:  # The first to fail is then no more at fault than the rest.
+    # After a reset, the first to fail is no more at fault than the rest.
+    if len(incident.outages) > 1 and incident.kind is not decisions.IncidentKind.FAILED_CHECK:
         return f"the node's GPUs do not pass a check yet; each has {patience} to recover"
     return f"{pool_name(incident.start, record.gpu)} failed a check; it has {patience} to recover"
 

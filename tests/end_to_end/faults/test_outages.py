@@ -94,6 +94,7 @@ def test_a_config_that_loads_on_a_dead_gpu_gives_way_to_another(make_drill, reac
 
     assert run.summary["counts"] == {"PASS": 4}
     assert {use.gpu for use in drill.record.uses} == {1}
+    assert "GPUs do not pass" not in run.stdout
 
 
 @pytest.mark.parametrize(

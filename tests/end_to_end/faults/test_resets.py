@@ -133,7 +133,7 @@ def test_aborts_with_no_text(make_drill, probe):
     running = drill.start()
     drill.wait_until_running("b000", "b001")
     drill.node.reset(0)
-    running.wait_for_line("GPUs do not pass a check yet", PATIENCE_S)
+    running.wait_for_line("failed a check", PATIENCE_S)
     drill.node.end_reset()
     run = finish(running)
 
