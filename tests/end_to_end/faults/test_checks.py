@@ -32,9 +32,9 @@ def test_a_gpu_that_keeps_hanging_and_passes_its_checks_is_quarantined(make_dril
 def test_controls_that_pass_only_once_condemn_no_gpu(make_drill, gpus):
     drill = make_drill(gpus, jobs=1, probe=True)
     for label in ("once-0", "once-1"):
-        drill.add(label, "%gpu", f"mkdir {drill.gate(label)}")
-    drill.add("xfail", "%gpu --fail", f"mkdir {drill.gate('xfail')}", header="XFAIL: *")
-    run = drill.run("--recovery-timeout", 20)
+        drill.add(label, f"sh -c '%gpu && mkdir {drill.gate(label)}'")
+    drill.add("xfail", "sh -c '%gpu --fail'", header="XFAIL: *")
+    run = drill.run("--recovery-timeout", 5)
 
     assert run.summary["counts"] == {"PASS": 2, "XFAIL": 1}
     assert (incidents(run), quarantined(run)) == ([], [])

@@ -25,8 +25,8 @@ def test_a_slow_test_that_fills_the_gpu_is_left_alone(make_drill, probe):
     drill = make_drill(1, jobs=1, probe=probe)
     drill.add_many(2, prefix="a")
     drill.add("slow", f"%gpu --fills --until {drill.gate()}")
-    running = drill.start("--stall-timeout", 0.3)
-    drill.node.wait_for(lambda record: ran_out(record.uses + record.probes), PATIENCE_S)
+    running = drill.start("--stall-timeout", 0.2)
+    drill.node.wait_for(lambda record: len(ran_out(record.uses + record.probes)) >= 5, PATIENCE_S)
     drill.gate().touch()
     run = finish(running)
 
