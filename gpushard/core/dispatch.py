@@ -124,19 +124,23 @@ def _card_for(o: Owners, trial: Trial, cards: list[GpuKey]) -> GpuKey | None:
         placement = placement._replace(avoid=placement.avoid | trial.avoid)
     return min(
         (card for card in cards if _suits(o, card, placement)),
-        key=lambda card: (len(o.slots.tests_on(card)), not o.faults.has_passed_since(card)),
+        key=lambda card: (len(o.slots.tests_on(card)), not _has_passed_lately(o, card)),
         default=None,
     )
 
 
+def _has_passed_lately(o: Owners, card: GpuKey) -> bool:
+    return o.checks.has_passed(card, o.faults.latest_at(card.node))
+
+
 def _is_proven(o: Owners, card: GpuKey, trial: Trial) -> bool:
     """A card that was only near a fault returns on its probe. To convict, it needs a control."""
-    if trial.fault_count < limits.FAULTS_TO_CONVICT - 1 or o.faults.has_passed_since(card):
+    if trial.fault_count < limits.FAULTS_TO_CONVICT - 1 or _has_passed_lately(o, card):
         return True
     if not o.checks.has_control(card):
         return True
     if not any(map(o.checks.runs_a_control, o.cards.on(card.node))):
-        o.checks.control(card, o.agenda.now, None)
+        o.checks.control(card, o.faults.latest_at(card.node), None)
     return False
 
 

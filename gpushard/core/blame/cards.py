@@ -242,7 +242,7 @@ class Cards:
     def gave_no_verdict(self, step: AttemptState, detail: str) -> None:
         """A check never competes with tests: beside them, it waits until one of them ends."""
         card = step.pool
-        is_beside_control = step.role is Role.PROBE and self._checks.runs_a_control(card)
+        is_beside_control = any(attempt.is_check for attempt in self._slots.in_pool(card))
         if not is_beside_control:
             self._ledger.give_no_verdict(card)
         if (is_beside_control or self._slots.holders(card)) and not step.was_terminated:

@@ -65,10 +65,8 @@ class Faults:
     def has_spoiled(self, attempt: AttemptState) -> bool:
         return attempt in self._spoiled
 
-    def has_passed_since(self, card: GpuKey) -> bool:
-        """Whether a test has passed on the card since its node's latest fault."""
-        fault = self._latest.get(card.node)
-        return fault is None or self._checks.has_passed(card, fault.at)
+    def latest_at(self, node: int) -> float:
+        return self._latest[node].at if node in self._latest else -inf
 
     def hides_its_card(self, node: int) -> bool:
         """Whether resets name no card here, so that only one thing at a time can tell."""
