@@ -92,10 +92,11 @@ def _suits(o: Owners, card: GpuKey, placement: Placement) -> bool:
 
 
 def _must_yield(o: Owners, trial: Trial) -> bool:
-    """It needs a control or a partner, which only other tests can become."""
+    """It needs a control, a partner or a card's return, and only other work can bring those."""
     attempt = o.slots.unsettled(trial.test)
     if attempt is not None:
-        return attempt.role is Role.TEST and attempt.ended < inf and o.ledger.lacks_control(attempt)
+        is_stuck = o.ledger.lacks_control(attempt) or o.cards.waits_for_suspects(attempt.pool)
+        return attempt.role is Role.TEST and attempt.ended < inf and is_stuck
     return trial.has_repeated and not set(_partners(o, trial)) - trial.partners
 
 
@@ -199,7 +200,7 @@ def start_checks(o: Owners, card: GpuKey) -> bool:
         return True
     if is_out and not o.cards.may_run_control(card):
         return True
-    since = o.cards.control_wanted_since(card) if is_out else o.checks.asked_at(card)
+    since = o.cards.control_wanted_since(card) if is_out else _stalled_at(o, card)
     is_pressing = is_out or _awaits_last_word(o, card)
     is_pressing = is_pressing or any(
         attempt is not None and attempt.role is Role.TEST and attempt.pool == card
@@ -211,6 +212,12 @@ def start_checks(o: Owners, card: GpuKey) -> bool:
     if is_blocked and is_out:
         o.slots.end_waiters(card)  # They get no slot here, and may be the only controls.
     return is_blocked or is_out
+
+
+def _stalled_at(o: Owners, card: GpuKey) -> float:
+    """A stall needs no control once the tests that stalled have ended."""
+    asked_at = o.checks.asked_at(card)
+    return asked_at if any(a.began <= asked_at for a in o.slots.tests_on(card)) else -inf
 
 
 def _must_wait_its_turn(o: Owners, card: GpuKey) -> bool:

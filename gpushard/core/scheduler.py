@@ -263,16 +263,9 @@ class Scheduler:
     def _nothing_else_can_run(self) -> bool:
         o = self._o
         working = [card for card in o.cards if o.cards.is_in_service(card)]
-        return (
-            bool(working)
-            and all(map(o.pools.is_ready, working))
-            and not (
-                o.ledger.is_about_to_rule()
-                or any(
-                    o.cards.is_expected(c) for c in o.cards if c.node in {w.node for w in working}
-                )
-            )
-        )
+        if not working or not all(map(o.pools.is_ready, working)):
+            return False
+        return not (o.ledger.is_about_to_rule() or any(map(o.cards.is_expected, o.cards)))
 
     def _take_last_chance(self) -> None:
         """No other test will pass, so whatever waits for a control or a partner does without."""
@@ -312,8 +305,8 @@ class Scheduler:
             return  # This attempt has convicted it.
         reason = VoidReason.SUSPECT if is_suspect else reason
         o.agenda.emit(Voided(test, attempt.id, reason, incident.id if incident else None))
-        if reason is VoidReason.OUT_OF_MEMORY and o.cards.is_in_service(attempt.pool):
-            o.cards.pause(attempt.pool)
+        if reason is VoidReason.OUT_OF_MEMORY:
+            o.cards.ran_out_of_memory(attempt.pool)
         if o.tally.is_left(test) and o.trials.of(test) is None:
             o.queue.put(test)
 

@@ -379,6 +379,9 @@ class RunLog:
                 incidents[record.incident].blame = record.blame
             case decisions.Convicted():
                 self.convicted.append(record.test)
+                for incident in self.incidents:  # Also those of earlier starts.
+                    if record.test in incident.suspects:
+                        incident.blame = Blame.TEST
             case decisions.CheckConcluded() | decisions.HealthChanged() if record.incident:
                 incidents[record.incident].steps.append((now, record))
 

@@ -57,7 +57,8 @@ class Agreement:
             f"lit sees one suite on {self._name(self._first.gpu)} (the first) and another on "
             f"{self._name(self._other.gpu)} (the second): they differ in "
             f"{', and in '.join(differences)}; "
-            "make the configs say the same everywhere, or choose one GPU with --gpus"
+            "make the configs say the same everywhere, or choose one GPU with --gpus. A dead GPU "
+            "looks the same where there is no probe; `gpushard doctor` tells"
         )
 
     def _agrees(self, gpu: GpuKey) -> bool:

@@ -233,7 +233,8 @@ class Referee:
         causes = {
             trouble.culprit.number if trouble.culprit else trouble
             for trouble in world.troubles
-            if any(p.harm is trouble and p.had_company for p in faults[2:])
+            for p in faults[2:]
+            if p.had_company and p.began <= trouble.at <= p.ended + 0.5
         }
         if excuses.chance_at(world, process) or len(causes) >= 3:
             self._excuse(CHANCE, "a test was wrongly convicted")

@@ -98,7 +98,7 @@ class Cards:
     def is_due_back(self, card: GpuKey) -> bool:
         """Whether it is out, and nothing but its next check keeps it so."""
         is_out = self._cards[card].health in (Health.STARTING, Health.RECOVERING)
-        return is_out and not self.is_failing(card) and not self._waits_for_suspects(card)
+        return is_out and not self.is_failing(card) and not self.waits_for_suspects(card)
 
     def is_expected(self, card: GpuKey) -> bool:
         """Whether work that would best run on it should wait for it."""
@@ -109,12 +109,7 @@ class Cards:
 
     def alternatives(self, card: GpuKey) -> list[GpuKey]:
         """The other cards on which a test could run now, or very soon."""
-        return [
-            other
-            for other in self
-            if other != card
-            and (self.is_in_service(other) or (other.node == card.node and self.is_expected(other)))
-        ]
+        return [c for c in self if c != card and (self.is_in_service(c) or self.is_expected(c))]
 
     def can_compare(self, cards: set[GpuKey]) -> bool:
         """Whether a neighbour is left to show a difference. What ails a node is no card's fault."""
@@ -138,7 +133,14 @@ class Cards:
         self._checks.start_over(card, pause)
         self._begin_outage(card)
 
-    def pause(self, card: GpuKey) -> None:
+    def ran_out_of_memory(self, card: GpuKey) -> None:
+        beside = self._slots.in_pool(card)
+        if len(beside) == 1 and beside[0].role is Role.CONTROL:
+            self._controls.drop(beside[0].test, card)  # A check must not compete with tests.
+        if self.is_in_service(card):
+            self._pause(card)
+
+    def _pause(self, card: GpuKey) -> None:
         """With no fault: it takes no test until a control shows that it can run one."""
         self._begin_outage(card)
         self.require_control(card)
@@ -160,7 +162,7 @@ class Cards:
             pass  # Their end may be what frees the card, or what resets it.
         elif self._fails_every_control(card) and all(map(self.is_failing, self.on(card.node))):
             self.retire(card.node, _words_for_a_sick_node(state.failed_controls[-1]))
-        elif self._waits_for_suspects(card):
+        elif self.waits_for_suspects(card):
             state.failing_since = inf
             checks.expect(card)
         elif self._alone_keeps_faulting(card):
@@ -179,7 +181,7 @@ class Cards:
     def may_run_control(self, card: GpuKey) -> bool:
         """On a card that is out, the probe goes first."""
         is_probed = self._checks.probed_at(card) >= self._cards[card].since
-        return is_probed and not self._waits_for_suspects(card)
+        return is_probed and not self.waits_for_suspects(card)
 
     def control_wanted_since(self, card: GpuKey) -> float:
         state = self._cards[card]
@@ -194,11 +196,15 @@ class Cards:
         is_named_again = bool(trials) and len(self._incidents.naming(card)) > 1
         return is_named_again or any(card in trial.doubts for trial in trials)
 
-    def _waits_for_suspects(self, card: GpuKey) -> bool:
-        return self._has_suspects(card) and any(
-            self.is_in_service(other)
-            or not (self.is_failing(other) or self._has_suspects(other) or self._is_late(other))
-            for other in self.on(card.node)
+    def waits_for_suspects(self, card: GpuKey) -> bool:
+        return (
+            self._has_suspects(card)
+            and not self.is_in_service(card)
+            and any(
+                self.is_in_service(other)
+                or not (self.is_failing(other) or self._has_suspects(other) or self._is_late(other))
+                for other in self.on(card.node)
+            )
         )
 
     def _alone_keeps_faulting(self, card: GpuKey) -> bool:
@@ -248,7 +254,7 @@ class Cards:
         if (is_beside_control or self._slots.holders(card)) and not step.was_terminated:
             self._checks.suspend(card)
             return
-        self.pause(card)
+        self._pause(card)
         self._cards[card].incident = None  # No fault explains this, and no fault follows from it.
         self._clear(card)
         pause = limits.HUSH_SECONDS if step.was_terminated else 4 * limits.RECHECK_SECONDS
@@ -278,7 +284,7 @@ class Cards:
         card = control.pool
         self._controls.drop(control.test, card)
         self._trials.doubt(control)
-        self.pause(card)
+        self._pause(card)
         state = self._cards[card]
         state.failed_controls.append(control)
         detail = "a test that had passed now fails on it"

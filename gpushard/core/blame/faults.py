@@ -127,7 +127,7 @@ class Faults:
             kind = kind if step else IncidentKind.POOL_LOST
             self._begin(card.node, kind, detail, [card.gpu] * is_overdue, card, step)
         elif step is not None and step.role is Role.CONTROL:
-            self._controls.distrust(step.test)
+            self._controls.distrust(step.test, card)
         if not self._cards.is_gone(card):
             self._cards.check_failed(card, began, detail)
 
@@ -162,6 +162,7 @@ class Faults:
         )
         present = [a for a in self._slots.running if a.pool.node == node]
         present += [a for c in cards for a in self._ledger.waiting(c) if self._ledger.is_recent(a)]
+        present += self._outlived_the_last_fault(node)
         present += [step] if step is not None and step not in present else []
         fault = self._latest[node] = _FaultState(incident, kind, self._agenda.now, present)
         for attempt in (*present, *(a for c in cards for a in self._ledger.waiting(c))):
@@ -190,6 +191,13 @@ class Faults:
             cause = f"the node has had {self._counts[node]} GPU resets or outages"
             self._cards.retire(node, cause, incident)
         return fault
+
+    def _outlived_the_last_fault(self, node: int) -> list[AttemptState]:
+        """They are void already, and have just ended as the cause of this one would."""
+        if (last := self._latest.get(node)) is None:
+            return []
+        since = max(last.at + limits.NEWS_SECONDS, self._agenda.now - limits.NEWS_SECONDS)
+        return [a for a in last.present if since <= a.ended < inf and a.looks_reset]
 
     def _incident_to_join(self, node: int, card: GpuKey | None) -> IncidentState | None:
         """Faults join an incident until the node, or the card that they name, works again."""

@@ -109,7 +109,7 @@ class Trials:
         self, attempt: AttemptState, incident: IncidentState, company: Sequence[AttemptState]
     ) -> None:
         self._agenda.emit(Suspected(incident.id, attempt.test, attempt.id))
-        self._controls.distrust(attempt.test)
+        self._controls.distrust(attempt.test, attempt.pool)
         if self._tally.is_beyond_trial(attempt.test):
             return
         trial = self._reopen(attempt.test)
@@ -131,7 +131,7 @@ class Trials:
         for incident, _ in trial.faults:
             self._incidents.blame_test(incident)
         reason = f"This test hangs the GPU. It was running at {trial.fault_count} faults, {how}. "
-        if len({card for _, card in trial.faults}) == 1:
+        if len({card for _, card in trial.faults}) == 1 and not trial.earlier_faults:
             reason += "No second GPU was at hand, and a bad GPU can look the same. "
         self._agenda.emit(Convicted(trial.test))
         reason += "See incidents.txt in the run directory."
