@@ -29,6 +29,7 @@ BENCHMARKS: dict[str, Benchmark] = {
         overhead.many_gpus,
         recovery.replay,
         recovery.resume,
+        recovery.lone_hang,
         recovery.dead_gpu,
         cluster.cluster,
         cluster.supervisor,

@@ -1,12 +1,16 @@
 """What a GPU hang and a dead GPU cost. The lit config loads the GPU runtime, as rocMLIR's does."""
 
+import random
 import signal
 from collections.abc import Iterator
+from math import isnan, nan
 
 from benchmarks.framework import Bench, Figure, Target, interleaved, ratios, require
 from benchmarks.rig import Rig, Run, seconds_of
 from gpushard.simulator.node import SimulatedNode
 from gpushard.simulator.scenario import Defect, ResetStyle
+from tests.simulation.referee import Referee
+from tests.simulation.scenario import Mishap, Scenario, SimulatedTest
 
 _JOBS = 8
 _RESUMES_IN_TIME = Target("at most", 2, every_time=True)
@@ -26,7 +30,8 @@ def replay(bench: Bench) -> Iterator[Figure]:
     delay = _seconds_to_resume(ours)
     reported = [ours.passes.total()]
     yield Figure("gpushard exits 0: tests reported once", reported, "", Target("at least", tests))
-    yield Figure("executions beyond one a test", [len(ours.record.uses) - tests])
+    extra = [len(ours.record.uses) - tests]
+    yield Figure("executions beyond one a test", extra, "", Target("at most", 60))
     yield Figure("from the GPU's return to new work", [delay], "s", _RESUMES_IN_TIME)
 
 
@@ -43,6 +48,29 @@ def resume(bench: Bench) -> Iterator[Figure]:
     contenders = {f"away for {w} s": lambda w=w: delay(w) for w in windows}
     for name, delays in interleaved(bench.repeats, contenders).items():
         yield Figure(f"{name}: from its return to new work", delays, "s", _RESUMES_IN_TIME)
+
+
+def lone_hang(bench: Bench) -> Iterator[Figure]:
+    """The real core on a virtual clock: what one hang at a random moment adds to a run.
+
+    The tests have the file's durations, longest first, and hold the GPU throughout. No device opens
+    for 2 s, and the probe takes 0.3 s.
+    """
+    seconds = sorted(bench.durations.values(), reverse=True)[:: bench.size(1, 10)]
+    tests = [SimulatedTest(0, each) for each in seconds]
+
+    def play(seed: int, gpus: int, hang_at: list[float]) -> float:
+        mishaps = [(time, (0, seed % gpus), Mishap.HANG) for time in hang_at]
+        world = Referee(Scenario(seed, tests, gpus=gpus, mishaps=mishaps)).play()
+        require(world.stopped.exit_code == 0, f"the run ended with {world.stopped}")
+        return world.now if len(world.resets) == len(hang_at) else nan
+
+    for gpus in (1, 4, 8):
+        calm, chance = play(0, gpus, []), random.Random(gpus)
+        ends = [play(seed, gpus, [chance.uniform(1, calm)]) for seed in range(bench.size(60, 4))]
+        added = [end - calm for end in ends if not isnan(end)]
+        name = f"{gpus} GPU(s) x 8: added to a run of {calm:.0f} s"
+        yield Figure(name, added, "s", Target("at most", 40))
 
 
 def dead_gpu(bench: Bench) -> Iterator[Figure]:

@@ -7,7 +7,6 @@ import pytest
 import gpushard
 
 
-@pytest.mark.xfail(strict=False, reason="the core still repeats some names")
 def test_no_two_classes_share_a_name():
     sources = (path.read_text() for path in Path(gpushard.__file__).parent.rglob("*.py"))
     names = Counter(

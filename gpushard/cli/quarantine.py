@@ -66,7 +66,7 @@ def release(gpu: str) -> int:
     return 0
 
 
-def _find_card(name: str, record: cards.Cards) -> list[Card]:
+def _find_card(name: str, record: cards.CardBook) -> list[Card]:
     """More than one where the driver gives each partition of the card a UUID of its own."""
     gpus = survey(os.environ)[1].gpus
     wanted = name.strip().lower()

@@ -99,6 +99,9 @@ def verdict_of(parts: Sequence[Part]) -> Stopped:
     """A failed test wins over a gap, as it wins over a dead node in a single run."""
     found = gaps(parts)
     failures = sum(part.failures for part in parts)
+    for stopped in (part.stopped for part in parts if part.stopped and not failures):
+        if (stopped.reason, stopped.verdict) == (StopReason.MAX_INCIDENTS, Verdict.FAILED):
+            return stopped  # The fault follows the suite, though tests are left.
     # With no failed test, only --fail-on-incident makes a part fail.
     incidents = sum(p.stopped is not None and p.stopped.verdict is Verdict.FAILED for p in parts)
     return conclude(

@@ -39,6 +39,7 @@ class Plan:
     """What is still to run, first to last."""
     capacities: Sequence[Capacity]
     total_workers: int
+    """0 is a tool's pause: it empties the queue, and has every card probed."""
     group_limits: Mapping[str, int] = field(default_factory=dict)
     slots_on_demand: bool = False
     """Attempts ask for a GPU slot when they need one, and do not get it as they start."""

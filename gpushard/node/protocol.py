@@ -59,6 +59,5 @@ class Goodbye(_Message, frozen=True):
     warnings: list[str]
 
 
-Start = StartAgent  # supervisor/nodes.py calls it so.
 ToAgent = StartAgent | Command | StopAgent | Leave
 FromAgent = NodeEvent | Goodbye

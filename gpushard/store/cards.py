@@ -46,7 +46,7 @@ class Card(Struct, frozen=True):
     incident_count: int = 0
 
 
-class Cards(Struct, frozen=True):
+class CardBook(Struct, frozen=True):
     cards: list[Card] = []
     """Those with anything to tell, the one that changed longest ago first."""
 
@@ -62,17 +62,17 @@ class Cards(Struct, frozen=True):
         return next((card for card in self.cards if card.id == card_id), None)
 
 
-_FILE = StateFile("cards.json", Cards, version=1, limit_mb=100)
+_FILE = StateFile("cards.json", CardBook, version=1, limit_mb=100)
 
 
-def load_cards(warn: Warn) -> Cards:
+def load_cards(warn: Warn) -> CardBook:
     return _FILE.load(warn)
 
 
 def record_run(gpus: Sequence[CardOutcome], warn: Warn) -> None:
     """An incident that is already on record, as after `--resume`, is not added again."""
 
-    def change(cards: Cards) -> Cards:
+    def change(cards: CardBook) -> CardBook:
         return _with(cards, [_after_run(cards.find(gpu.id), gpu) for gpu in gpus])
 
     _FILE.update(change, warn)
@@ -81,7 +81,7 @@ def record_run(gpus: Sequence[CardOutcome], warn: Warn) -> None:
 def keep_out(new: Sequence[Card], reason: str, warn: Warn) -> bool:
     """Says whether that is on disk. A card that is on record keeps its history."""
 
-    def change(cards: Cards) -> Cards:
+    def change(cards: CardBook) -> CardBook:
         return _with(cards, [replace(cards.find(c.id) or c, kept_out=_clip(reason)) for c in new])
 
     return _FILE.update(change, warn)
@@ -90,7 +90,7 @@ def keep_out(new: Sequence[Card], reason: str, warn: Warn) -> bool:
 def release(card_ids: Sequence[str], warn: Warn) -> bool:
     """Says whether that is on disk. The cards' incidents stay."""
 
-    def change(cards: Cards) -> Cards:
+    def change(cards: CardBook) -> CardBook:
         named = (card for card in cards.cards if card.id in card_ids)
         return _with(cards, [replace(card, kept_out=None, quarantined=None) for card in named])
 
@@ -112,7 +112,7 @@ def _after_run(card: Card | None, outcome: CardOutcome) -> Card:
     )
 
 
-def _with(cards: Cards, updated: Sequence[Card]) -> Cards:
+def _with(cards: CardBook, updated: Sequence[Card]) -> CardBook:
     changed = {card.id: card for card in updated if card != cards.find(card.id)}
     merged = [*(card for card in cards.cards if card.id not in changed), *changed.values()]
     automatic = [
@@ -122,7 +122,7 @@ def _with(cards: Cards, updated: Sequence[Card]) -> Cards:
     ]
     newest = set(automatic[-MAX_CARDS:])
     # What a person decided is never forgotten to make room.
-    return Cards([card for card in merged if card.kept_out is not None or card.id in newest])
+    return CardBook([card for card in merged if card.kept_out is not None or card.id in newest])
 
 
 def _bounded(incident: CardIncident) -> CardIncident:

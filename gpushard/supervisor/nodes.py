@@ -54,7 +54,7 @@ def _launch(
 ) -> list[Node]:
     from gpushard.node import protocol, remote, slurm
 
-    start = protocol.Start(
+    start = protocol.StartAgent(
         setup,
         paths=_shared_paths(settings),
         variables={name: os.environ.get(name) for name in _LIT_VARIABLES},

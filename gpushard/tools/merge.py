@@ -12,7 +12,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpushard.core.parts import Part, check_fit, gaps, verdict_of, whole_plan
-from gpushard.model.decisions import Health, HealthChanged, Stopped, StopReason, Verdict
+from gpushard.model.decisions import Health, HealthChanged, Stopped, Verdict
 from gpushard.model.errors import InfrastructureError, InputError
 from gpushard.model.events import NodeReady
 from gpushard.model.gpus import GpuKey
@@ -49,7 +49,7 @@ def merge(run_dirs: Sequence[Path], out: Path, console: Console) -> int:
     """Writes the whole run in `out` and returns its exit code. The parts are only read."""
     sources = _read_all(run_dirs, console)
     parts = [source.part for source in sources]
-    stopped = _verdict(parts)
+    stopped = verdict_of(parts)
     directory = RunDirectory(out, out)
     try:
         log = _write_journal(out / FILE_NAME, sources, stopped)
@@ -67,15 +67,6 @@ def merge(run_dirs: Sequence[Path], out: Path, console: Console) -> int:
     console.say(f"run directory: {out}")
     console.say(run_lines.verdict(stopped), masked=stopped.verdict is not Verdict.INFRASTRUCTURE)
     return stopped.exit_code
-
-
-def _verdict(parts: Sequence[Part]) -> Stopped:
-    """A part that failed by `--max-incidents` fails the whole, though it has tests left."""
-    if not any(part.failures for part in parts):
-        for stopped in (part.stopped for part in parts if part.stopped):
-            if (stopped.reason, stopped.verdict) == (StopReason.MAX_INCIDENTS, Verdict.FAILED):
-                return stopped
-    return verdict_of(parts)
 
 
 def _read_all(run_dirs: Sequence[Path], console: Console) -> list[_Source]:

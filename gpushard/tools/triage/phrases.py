@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gpushard.reports.wording import counted
 from gpushard.tools.triage.evidence import Failure, LoggedFault, LoggedRun
-from gpushard.tools.triage.verdict import Tally, signal_of
+from gpushard.tools.triage.verdict import LoggedProgress, signal_of
 
 _FAULT_NAMES = {
     "hang": "GPU hang",
@@ -42,7 +42,7 @@ def status_name(status: int) -> str:
     return f"exit status {status}" + (f", {signal}" if signal else "")
 
 
-def how_far(progress: Tally) -> str:
+def how_far(progress: LoggedProgress) -> str:
     if progress.finished is None or progress.total is None:
         return "an unknown number of results"
     at_least = "" if progress.exact else "at least "

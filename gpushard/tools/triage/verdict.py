@@ -22,7 +22,7 @@ _SIGNALS = {2: "SIGINT", 4: "SIGILL", 6: "SIGABRT", 7: "SIGBUS", 8: "SIGFPE", 9:
 _SIGNALS |= {11: "SIGSEGV", 15: "SIGTERM"}
 
 
-class Tally(NamedTuple):
+class LoggedProgress(NamedTuple):
     finished: int | None
     total: int | None
     exact: bool = True
@@ -53,18 +53,18 @@ def whole_summary(run: LoggedRun) -> Summary | None:
     return summary if run.total is not None and summary.selected >= run.total else None
 
 
-def run_progress(run: LoggedRun) -> Tally:
+def run_progress(run: LoggedRun) -> LoggedProgress:
     if run.finished is not None:
-        return Tally(run.finished, run.total)
+        return LoggedProgress(run.finished, run.total)
     if summary := whole_summary(run):
         # GoogleTest shards unfold into more tests than the header had, and those skip themselves.
         ran_all = run.counter == run.total or summary.selected > (run.total or summary.selected)
         skipped = 0 if ran_all and not run.stop else summary.skipped
-        return Tally(summary.selected - skipped, summary.selected)
+        return LoggedProgress(summary.selected - skipped, summary.selected)
     exact = run.counter == run.total or not (run.hides_passes or run.summary)
     if run.total is None or not (exact or run.counter):
-        return Tally(None, run.total)
-    return Tally(run.counter, run.total, exact)
+        return LoggedProgress(None, run.total)
+    return LoggedProgress(run.counter, run.total, exact)
 
 
 def fatal_fault(run: LoggedRun) -> LoggedFault | None:
@@ -145,12 +145,12 @@ def log_verdict(evidence: Evidence) -> str | None:
     return min(verdicts, key=_WORST_FIRST.index)
 
 
-def log_progress(evidence: Evidence) -> Tally:
+def log_progress(evidence: Evidence) -> LoggedProgress:
     """Summed over the runs that show theirs."""
     known = [part for part in map(run_progress, evidence.runs) if part.left is not None]
     if not known:
-        return Tally(None, sum(run.total or 0 for run in evidence.runs) or None)
-    return Tally(
+        return LoggedProgress(None, sum(run.total or 0 for run in evidence.runs) or None)
+    return LoggedProgress(
         sum(part.finished or 0 for part in known),
         sum(part.total or 0 for part in known),
         all(part.exact for part in known),

@@ -79,7 +79,6 @@ def test_a_config_that_loads_during_an_outage_is_loaded_again(make_drill, reacti
     ("reaction", "probe"),
     [
         ("no-feature", True),
-        pytest.param("no-feature", False, marks=pytest.mark.slow),
         pytest.param("unsupported", True, marks=pytest.mark.slow),
         pytest.param("error", True, marks=pytest.mark.slow),
         pytest.param("error", False, marks=pytest.mark.slow),
@@ -95,6 +94,15 @@ def test_a_config_that_loads_on_a_dead_gpu_gives_way_to_another(make_drill, reac
     assert run.summary["counts"] == {"PASS": 4}
     assert {use.gpu for use in drill.record.uses} == {1}
     assert "GPUs do not pass" not in run.stdout
+
+
+def test_with_no_probe_a_config_that_hides_a_dead_gpu_is_refused_and_never_green(make_drill):
+    """Nothing tells a dead GPU from configs that differ by GPU, and the message says so."""
+    drill = make_drill(2, loads_runtime=False)
+    look_for_a_gpu(drill, "no-feature")
+    drill.add_many(4, header="REQUIRES: gpu")
+    drill.node.break_gpu(0, Defect.NO_DEVICE)
+    assert "A dead GPU looks the same where there is no probe" in drill.refused().stderr
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,6 @@ def run_dir(release, tmp_path):
     return Path(shutil.copy(release / "run/journal.jsonl", tmp_path / "run")).parent
 
 
-@pytest.mark.xfail(strict=False, reason="version 2 is yet to be generated")
 def test_each_version_is_stored():
     headers = [(path / "run/journal.jsonl").read_text().partition("\n")[0] for path in VERSIONS]
     assert [json.loads(header)["version"] for header in headers] == [*range(1, VERSION + 1)]
