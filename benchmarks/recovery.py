@@ -3,7 +3,7 @@
 import random
 import signal
 from collections.abc import Iterator
-from math import isnan, nan
+from itertools import product
 
 from benchmarks.framework import Bench, Figure, Target, interleaved, ratios, require
 from benchmarks.rig import Rig, Run, seconds_of
@@ -53,24 +53,30 @@ def resume(bench: Bench) -> Iterator[Figure]:
 def lone_hang(bench: Bench) -> Iterator[Figure]:
     """The real core on a virtual clock: what one hang at a random moment adds to a run.
 
-    The tests have the file's durations, longest first, and hold the GPU throughout. No device opens
-    for 2 s, and the probe takes 0.3 s.
+    The tests have the file's durations, and spend the last quarter of their time on the GPU, or all
+    of it. The reset reaches the whole node, no device opens for 2 s, and a probe takes 0.3 s.
     """
-    seconds = sorted(bench.durations.values(), reverse=True)[:: bench.size(1, 10)]
-    tests = [SimulatedTest(0, each) for each in seconds]
-
-    def play(seed: int, gpus: int, hang_at: list[float]) -> float:
-        mishaps = [(time, (0, seed % gpus), Mishap.HANG) for time in hang_at]
-        world = Referee(Scenario(seed, tests, gpus=gpus, mishaps=mishaps)).play()
-        require(world.stopped.exit_code == 0, f"the run ended with {world.stopped}")
-        return world.now if len(world.resets) == len(hang_at) else nan
-
-    for gpus in (1, 4, 8):
-        calm, chance = play(0, gpus, []), random.Random(gpus)
-        ends = [play(seed, gpus, [chance.uniform(1, calm)]) for seed in range(bench.size(60, 4))]
-        added = [end - calm for end in ends if not isnan(end)]
-        name = f"{gpus} GPU(s) x 8: added to a run of {calm:.0f} s"
+    as_listed = list(bench.durations.values())[:: bench.size(1, 10)]
+    orders = {"as listed": as_listed, "longest first": sorted(as_listed, reverse=True)}
+    for (order, seconds), share in product(orders.items(), (0.25, 1)):
+        tests = [SimulatedTest(each * (1 - share), each * share) for each in seconds]
+        added = [
+            extra
+            for gpus in (1, 4, 8)
+            for extra in _added_by_a_hang(tests, gpus, bench.size(20, 2))
+        ]
+        name = f"{order}, {share:.0%} on the GPU, on 1, 4 and 8 GPUs x 8"
         yield Figure(name, added, "s", Target("at most", 40))
+
+
+def _added_by_a_hang(tests: list[SimulatedTest], gpus: int, runs: int) -> Iterator[float]:
+    calm, chance = Referee(Scenario(0, tests, gpus=gpus)).play().now, random.Random(gpus)
+    for seed in range(runs):
+        hang = (chance.uniform(1, calm), (0, seed % gpus), Mishap.HANG)
+        world = Referee(Scenario(seed, tests, gpus=gpus, mishaps=[hang])).play()
+        require(world.stopped.exit_code == 0, f"the run ended with {world.stopped}")
+        if world.resets:  # A card that had no more work never hung.
+            yield world.now - calm
 
 
 def dead_gpu(bench: Bench) -> Iterator[Figure]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from benchmarks.framework import Bench, Figure, Target, interleaved, ratios, require
 from benchmarks.rig import Rig, Run, seconds_of
+from gpushard.simulator.installed.gpu_program import START_UP_SECONDS
 from gpushard.store.run_log import RunLog
 
 
@@ -14,7 +15,7 @@ def durations(bench: Bench) -> Iterator[Figure]:
     holds = {label: round(seconds * scale, 4) for label, seconds in chosen}
     rig = Rig(bench.directory, gpus)
     for label, seconds in holds.items():
-        rig.add(label, f"%gpu --hold {seconds}")
+        rig.add(label, _on_gpu_for(seconds))
     bound = max(sum(holds.values()) / (gpus * jobs), *holds.values())
 
     def first_run() -> Run:
@@ -55,7 +56,7 @@ def gpu_tool(bench: Bench) -> Iterator[Figure]:
     rig = Rig(bench.directory, gpus)
     for number in range(tests):
         compile_ = f"sh -c 'sleep {3 * on_gpu:g}; echo kernel'"
-        rig.add(f"t{number:03}", f"{compile_} | %gpu --stdin --hold {on_gpu} | grep kernel")
+        rig.add(f"t{number:03}", f"{compile_} | {_on_gpu_for(on_gpu)} --stdin | grep kernel")
     options = ("--gpu-tool", "mlir-runner", "--max-total-jobs", workers)
     runs = interleaved(
         bench.repeats,
@@ -73,3 +74,8 @@ def gpu_tool(bench: Bench) -> Iterator[Figure]:
     yield Figure("static shards / gpushard", speed_up, "x", Target("at least", 3))
     peaks = [max(map(run.record.peak_users, range(gpus))) for run in ours]
     yield Figure("most tools on a GPU", peaks, target=Target("at most", slots, every_time=True))
+
+
+def _on_gpu_for(seconds: float) -> str:
+    """The runtime's start-up is part of a test's duration."""
+    return f"%gpu --hold {max(0.0, seconds - START_UP_SECONDS):.4f}"

@@ -25,11 +25,16 @@ def start_tests(o: Owners, *, is_last_chance: bool = False) -> None:
         most = max(trial.fault_count for trial in trials)
         _start_trials(o, [trial for trial in trials if trial.fault_count == most], 0)
     else:
-        _start_trials(o, trials, 1)
+        _start_trials(o, trials, 1 if _has_time_for_turns(o, trials) else inf)
         _fill(o)
         _start_trials(o, trials, inf)
     for trial in trials:
         _keep_company(o, trial)
+
+
+def _has_time_for_turns(o: Owners, trials: list[Trial]) -> bool:
+    """One trial a card keeps suspects apart, but would outlast a queue that is nearly empty."""
+    return len(o.queue) > limits.QUEUED_TESTS_PER_TRIAL * len(trials)
 
 
 def has_partner(o: Owners, trial: Trial) -> bool:

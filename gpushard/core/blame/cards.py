@@ -170,7 +170,7 @@ class Cards:
         elif self._pools.is_ready(card) and checks.probed_at(card) >= state.since:
             if state.needs_control and checks.has_passed(card, state.since):
                 self._put_in_service(card, "a test that had passed passes again")
-            elif state.needs_control and checks.has_control(card):
+            elif self._awaits_control(card):
                 pass
             elif self._fails_every_control(card):
                 self._clear(card)
@@ -185,7 +185,15 @@ class Cards:
 
     def control_wanted_since(self, card: GpuKey) -> float:
         state = self._cards[card]
-        return state.since if state.needs_control else -inf
+        return state.since if self._awaits_control(card) else -inf
+
+    def _awaits_control(self, card: GpuKey) -> bool:
+        """After its first incident a probe will do, rather than a long wait for a control."""
+        state, checks = self._cards[card], self._checks
+        if not (state.needs_control and checks.has_control(card)):
+            return False
+        is_first = [state.incident] == self._incidents.naming(card) and not state.strikes
+        return not (is_first and checks.has_probe(card) and self._controls.are_all_long())
 
     def probe_wanted_since(self, card: GpuKey) -> float:
         return -inf if self.is_in_service(card) else self._cards[card].since

@@ -6,6 +6,7 @@ may be blind here, and a control is a test that runs the same programs as the on
 
 from collections import Counter, defaultdict
 
+from gpushard.core import limits
 from gpushard.core.attempt import AttemptState
 from gpushard.model.gpus import GpuKey
 from gpushard.model.plan import Plan
@@ -60,6 +61,10 @@ class Controls:
 
     def exist_for(self, attempt: AttemptState | None = None) -> bool:
         return any(kind in self._passes for kind in self.kinds_for(attempt))
+
+    def are_all_long(self) -> bool:
+        kept = (self._seconds[kind].values() for kind in self.kinds_for(None))
+        return all(seconds > limits.PATIENCE_SECONDS for kind in kept for seconds in kind)
 
     def partners(self) -> list[TestId]:
         return [test for kind in self.kinds_for(None) for test, _ in self._best_first(kind)]

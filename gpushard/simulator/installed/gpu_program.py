@@ -10,7 +10,7 @@ import posix
 import sys
 import time
 
-_START_UP_SECONDS = 0.04
+START_UP_SECONDS = 0.04
 """A real runtime has the device open for longer than this before it runs anything."""
 
 
@@ -20,7 +20,7 @@ def _start_up(root: str) -> bool:
     except OSError:
         return False
     if "--probe" not in sys.argv:
-        time.sleep(_START_UP_SECONDS)
+        time.sleep(START_UP_SECONDS)
     return True
 
 
