@@ -4,7 +4,7 @@ from functools import partial
 from math import inf
 
 from gpushard.core import limits
-from gpushard.core.attempt import Role
+from gpushard.core.attempt import AttemptState, Role
 from gpushard.core.blame.trials import Trial
 from gpushard.core.owners import Owners
 from gpushard.core.work.queue import Placement
@@ -100,8 +100,7 @@ def _must_yield(o: Owners, trial: Trial) -> bool:
     """It needs a control, a partner or a card's return, and only other work can bring those."""
     attempt = o.slots.unsettled(trial.test)
     if attempt is not None:
-        is_stuck = o.ledger.lacks_control(attempt) or o.cards.waits_for_suspects(attempt.pool)
-        return attempt.role is Role.TEST and attempt.ended < inf and is_stuck
+        return attempt.role is Role.TEST and attempt.ended < inf and _is_stuck(o, attempt)
     return trial.has_repeated and not set(_partners(o, trial)) - trial.partners
 
 
@@ -162,9 +161,12 @@ def _is_quiet(o: Owners, card: GpuKey) -> bool:
     """Nothing runs or is about to, and nothing that has ended could still be blamed."""
     if o.slots.tests_on(card) or o.checks.runs_a_control(card):
         return False
-    return all(
-        o.ledger.lacks_control(a) and not o.ledger.is_recent(a) for a in o.ledger.waiting(card)
-    )
+    return all(_is_stuck(o, a) and not o.ledger.is_recent(a) for a in o.ledger.waiting(card))
+
+
+def _is_stuck(o: Owners, waiting: AttemptState) -> bool:
+    """Whether no control can run for it before other tests have."""
+    return o.ledger.lacks_control(waiting) or o.cards.waits_for_suspects(waiting.pool)
 
 
 def _partners(o: Owners, trial: Trial) -> list[TestId]:
@@ -175,9 +177,11 @@ def _partners(o: Owners, trial: Trial) -> list[TestId]:
 
 
 def _keep_company(o: Owners, trial: Trial) -> None:
-    """A partner runs again and again for as long as the suspect's run in company lasts."""
+    """A partner runs again and again beside the suspect's run in company, for a minute."""
     attempt = o.slots.unsettled(trial.test)
     if attempt is None or attempt.role is not Role.REPEAT or not trial.has_repeated:
+        return
+    if o.agenda.now > attempt.began + limits.TRIAL_SECONDS:
         return
     card = attempt.pool
     if [*o.slots.tests_on(card)] == [attempt] and o.slots.has_room(card) and _is_open(o, card):

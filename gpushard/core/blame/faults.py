@@ -36,7 +36,7 @@ class _FaultState(Struct, eq=False):
     held: list[Ruling] | None = []
     """While a line or a counter may yet name a card, no spoiled attempt runs again."""
     is_nameless_reset: bool = False
-    is_witnessed: bool = False
+    witnessed: set[int] = set()
     accused: set[AttemptState] = set()
 
 
@@ -96,23 +96,25 @@ class Faults:
         node, fault = event.node, self._latest.get(event.node)
         ours = {self._card(node, index) for index in event.gpus} - {None}
         names = [] if len(event.gpus) > 1 and ours else [event.gpus[0]]
-        if fault is not None and not fault.is_witnessed and self._is_known(fault, event):
-            if names and not fault.named:
+        if fault is not None and self._is_known(fault, {*event.gpus}):
+            if names and names[0] not in fault.named:
                 self._name(fault, names[0])
         else:
             gpus = ", ".join(map(str, event.gpus))
             evidence = f"the kernel counted a reset of GPU {gpus}"
             fault = self._begin(node, IncidentKind.HANG, evidence, names)
         if fault is not None:
-            fault.is_witnessed = True
+            fault.witnessed.update(event.gpus)
 
-    def _is_known(self, fault: _FaultState, event: ResetWitnessed) -> bool:
+    def _is_known(self, fault: _FaultState, gpus: set[int]) -> bool:
+        """Some kernels count a reset only when it is over."""
         age = self._agenda.now - fault.at
-        if age < (
-            limits.PATIENCE_SECONDS if fault.named & {*event.gpus} else 2 * limits.NEWS_SECONDS
-        ):
-            return True
-        return not any(map(self._cards.is_in_service, self._cards.on(event.node)))
+        if fault.witnessed & gpus or age < 2 * limits.NEWS_SECONDS:
+            return not fault.witnessed & gpus
+        if fault.named and not fault.named & gpus:
+            return False
+        is_out = not any(map(self._cards.is_in_service, self._cards.on(fault.incident.node)))
+        return is_out or (bool(fault.named) and age < limits.PATIENCE_SECONDS)
 
     def check_failed(
         self, card: GpuKey, began: float, detail: str, step: AttemptState | None = None
