@@ -12,28 +12,28 @@ Why = tuple[StopReason, str, int]
 """The reason, its words, and the exit code that it alone calls for."""
 
 
-def reason_to_stop(o: Owners, plan: Plan | None, planned_at: float) -> Why | None:
-    if plan is not None and o.policy.recovers:
-        if o.tally.has_too_many_failures():
+def reason_to_stop(core: Owners, plan: Plan | None, planned_at: float) -> Why | None:
+    if plan is not None and core.policy.recovers:
+        if core.tally.has_too_many_failures():
             return StopReason.MAX_FAILURES, "", 0
-        is_over = not o.tally.left or o.has_too_many_incidents()
-        is_over = is_over and not (o.trials.open or o.faults.may_yet_accuse())
-        if is_over and not any(map(o.cards.is_undecided, o.cards)):
-            return _after_the_last_trial(o, plan)
-        if plan.max_time and o.agenda.has_come(planned_at + plan.max_time):
-            if not o.tally.left and not o.trials.open:
-                return _after_the_last_trial(o, plan)
+        is_over = not core.tally.left or core.has_too_many_incidents()
+        is_over = is_over and not (core.trials.open or core.faults.may_yet_accuse())
+        if is_over and not any(map(core.cards.is_undecided, core.cards)):
+            return _after_the_last_trial(core, plan)
+        if plan.max_time and core.agenda.has_come(planned_at + plan.max_time):
+            if not core.tally.left and not core.trials.open:
+                return _after_the_last_trial(core, plan)
             return StopReason.MAX_TIME, f"--max-time of {plan.max_time:g} s ran out", _OUT_OF_TIME
-    cause = o.cards.why_none_is_left()
+    cause = core.cards.why_none_is_left()
     return (StopReason.NO_GPU_LEFT, cause, _INFRASTRUCTURE) if cause else None
 
 
-def _after_the_last_trial(o: Owners, plan: Plan) -> Why:
-    stops = plan.earlier.incident_stops + o.has_too_many_incidents()
-    words = f"more than {o.policy.max_incidents} incidents have no explanation (--max-incidents)"
+def _after_the_last_trial(core: Owners, plan: Plan) -> Why:
+    stops = plan.earlier.incident_stops + core.has_too_many_incidents()
+    words = f"more than {core.policy.max_incidents} incidents have no explanation (--max-incidents)"
     if stops > 1:
         return StopReason.MAX_INCIDENTS, f"again {words}, so the fault follows the suite", 1
-    if o.has_too_many_incidents():
+    if core.has_too_many_incidents():
         return StopReason.MAX_INCIDENTS, f"{words}; --resume on another node", _INFRASTRUCTURE
     return StopReason.COMPLETE, "", 0
 

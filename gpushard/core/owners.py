@@ -41,6 +41,11 @@ class Owners:
         below = (slots, pools, controls, checks, ledger, incidents, trials)
         self.cards = Cards(agenda, policy, has_gpu, *below)
         self.faults = Faults(agenda, card_of, *below, self.cards)
+        self.due: dict[GpuKey, None] = {}
+        """The cards that this event concerns, and those that need looking at after any."""
+
+    def attend_to_all(self) -> None:
+        self.due = dict.fromkeys(self.cards)
 
     def has_too_many_incidents(self) -> bool:
         """A card that is failing will explain its own when it is quarantined."""

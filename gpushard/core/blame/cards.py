@@ -205,14 +205,12 @@ class Cards:
         return is_named_again or any(card in trial.doubts for trial in trials)
 
     def waits_for_suspects(self, card: GpuKey) -> bool:
-        return (
-            self._has_suspects(card)
-            and not self.is_in_service(card)
-            and any(
-                self.is_in_service(other)
-                or not (self.is_failing(other) or self._has_suspects(other) or self._is_late(other))
-                for other in self.on(card.node)
-            )
+        if self.is_in_service(card) or self.is_failing(card):
+            return False
+        return self._has_suspects(card) and any(
+            self.is_in_service(other)
+            or not (self.is_failing(other) or self._has_suspects(other) or self._is_late(other))
+            for other in self.on(card.node)
         )
 
     def _alone_keeps_faulting(self, card: GpuKey) -> bool:

@@ -2,7 +2,7 @@
 
 A suspect runs until it has finished five times in a row or used 60 s, and once in company. Its
 first result that counts is its verdict, held until then. From its third fault on it is guilty if it
-faults alone, or beside a third partner. `core/dispatch.py` finds each trial its card.
+faults alone, or beside a third partner. `dispatch/suspects.py` finds each trial its card.
 """
 
 from collections.abc import Collection, Sequence

@@ -1,0 +1,1 @@
+"""What starts where. These functions read every owner, and keep no state."""

@@ -1,0 +1,73 @@
+"""Which probe and which control each card needs now."""
+
+from math import inf
+
+from gpushard.core import limits
+from gpushard.core.attempt import Role
+from gpushard.core.dispatch.ordinary import (
+    awaits_last_word,
+    has_its_turn,
+    turn_takers,
+)
+from gpushard.core.owners import Owners
+from gpushard.model.gpus import GpuKey
+
+
+def start_checks(core: Owners, card: GpuKey) -> bool:
+    """Says whether the card has to be looked at again, whatever happens next."""
+    is_out = not core.cards.is_in_service(card)
+    if is_out and (core.slots.is_ending_some(card) or _must_wait_its_turn(core, card)):
+        core.checks.expect(card)
+        return True
+    since = max(core.cards.probe_wanted_since(card), core.pools.unchecked_since(card))
+    since = max(since, core.checks.asked_at(card), _load_probe_due(core, card))
+    is_busy = bool(core.slots.tests_on(card))
+    if core.ledger.is_waiting(card) and (
+        not is_busy or core.agenda.has_come(core.checks.probed_at(card) + limits.RECHECK_SECONDS)
+    ):
+        since = max(since, core.ledger.probe_wanted_since(card))
+    core.checks.probe(card, since)
+    if not core.pools.is_ready(card):
+        return True
+    if is_out and not core.cards.may_run_control(card):
+        return True
+    since = core.cards.control_wanted_since(card) if is_out else _stalled_at(core, card)
+    is_pressing = is_out or awaits_last_word(core, card) or _holds_up_a_trial(core, card)
+    doubted = core.ledger.control_wanted_for(card, is_pressing=is_pressing)
+    is_blocked = core.checks.control(card, doubted.checked_from if doubted else since, doubted)
+    if is_blocked and is_out:
+        core.slots.end_waiters(card)  # They get no slot here, and may be the only controls.
+    return is_blocked or is_out
+
+
+def _holds_up_a_trial(core: Owners, card: GpuKey) -> bool:
+    attempts = filter(None, (core.slots.unsettled(trial.test) for trial in core.trials.open))
+    return any(a.role is Role.TEST and a.pool == card and a.ended < inf for a in attempts)
+
+
+def _stalled_at(core: Owners, card: GpuKey) -> float:
+    """A stall needs no control once the tests that stalled have ended."""
+    asked_at = core.checks.asked_at(card)
+    return asked_at if any(a.began <= asked_at for a in core.slots.tests_on(card)) else -inf
+
+
+def _must_wait_its_turn(core: Owners, card: GpuKey) -> bool:
+    """Where resets name no card, a check can tell who causes them only on an empty node."""
+    others = [other for other in turn_takers(core, card.node) if other != card]
+    if not (others and has_its_turn(core, card)):
+        return False
+    core.faults.end_spoiled()
+    return any(core.slots.tests_on(other) or core.checks.is_running(other) for other in others)
+
+
+def _load_probe_due(core: Owners, card: GpuKey) -> float:
+    """An outage closes every card of the node, so one probe at a time watches over all loads."""
+    if core.pools.loading_since(card) is None:
+        return -inf
+    cards = core.cards.on(card.node)
+    if any(core.checks.is_running(other) and not core.checks.is_late(other) for other in cards):
+        return -inf
+    is_due = core.agenda.has_come(
+        max(map(core.checks.probed_at, cards)) + limits.LOAD_PROBE_SECONDS
+    )
+    return core.agenda.now if is_due else -inf

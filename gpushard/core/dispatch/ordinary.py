@@ -1,0 +1,57 @@
+"""Which cards may take work now, and filling them from the queue."""
+
+from functools import partial
+
+from gpushard.core.attempt import Role
+from gpushard.core.owners import Owners
+from gpushard.core.work.queue import Placement
+from gpushard.model.gpus import GpuKey
+
+
+def fill(core: Owners) -> None:
+    if not core.queue or core.has_too_many_incidents():
+        return
+    cards = open_cards(core)
+    while cards and core.queue:
+        card = min(cards, key=lambda card: len(core.slots.tests_on(card)))
+        test = core.queue.take(partial(suits, core, card)) if core.slots.has_room(card) else None
+        if test is None:
+            cards.remove(card)
+        else:
+            core.slots.start(Role.TEST, test, card)
+            core.agenda.wake_by(core.agenda.now + core.policy.stall_timeout)
+
+
+def open_cards(core: Owners) -> list[GpuKey]:
+    return [card for card in core.slots.with_room() if is_open(core, card)]
+
+
+def is_open(core: Owners, card: GpuKey) -> bool:
+    if not (core.cards.is_in_service(card) and core.pools.is_ready(card)) or awaits_last_word(
+        core, card
+    ):
+        return False
+    return not any(has_its_turn(core, other) for other in turn_takers(core, card.node))
+
+
+def awaits_last_word(core: Owners, card: GpuKey) -> bool:
+    """Whether a failure that waits here would end the run, and a control can settle that."""
+    if not (
+        core.ledger.failures(card) and core.tally.has_too_many_failures(core.ledger.failures())
+    ):
+        return False
+    return not all(map(core.ledger.lacks_control, core.ledger.waiting(card)))
+
+
+def turn_takers(core: Owners, node: int) -> list[GpuKey]:
+    return core.cards.on(node) if core.faults.hides_its_card(node) else []
+
+
+def has_its_turn(core: Owners, card: GpuKey) -> bool:
+    return core.cards.incident(card) is not None and core.cards.is_due_back(card)
+
+
+def suits(core: Owners, card: GpuKey, placement: Placement) -> bool:
+    if len(core.slots.tests_on(card)) >= placement.crowd_limit:
+        return False
+    return card not in placement.avoid or placement.avoid.issuperset(core.cards.alternatives(card))

@@ -1,0 +1,155 @@
+"""Where and when each trial runs, beside the queue or in its place."""
+
+from math import inf
+
+from gpushard.core import limits
+from gpushard.core.attempt import AttemptState, Role
+from gpushard.core.blame.trials import Trial
+from gpushard.core.dispatch.ordinary import fill, is_open, open_cards, suits, turn_takers
+from gpushard.core.owners import Owners
+from gpushard.model.decisions import IncidentKind
+from gpushard.model.gpus import GpuKey
+from gpushard.model.suite import TestId
+
+
+def start_tests(core: Owners, *, is_last_chance: bool = False) -> None:
+    """`is_last_chance`: nothing else can run, so no trial may wait for a better partner."""
+    if not core.trials.open:
+        fill(core)
+        return
+    trials = [trial for trial in core.trials.open if is_last_chance or not _must_yield(core, trial)]
+    # With no control, a bad card and a bad commit look alike, and only isolation tells.
+    if trials and (core.trials.need_isolation() or not core.controls.exist_for()):
+        core.faults.end_spoiled()  # They are not worth the reset that one of them may yet cause.
+        most = max(trial.fault_count for trial in trials)
+        _start_trials(core, [trial for trial in trials if trial.fault_count == most], 0)
+    else:
+        _start_trials(core, trials, 1 if _has_time_for_turns(core, trials) else inf)
+        fill(core)
+        _start_trials(core, trials, inf)
+    for trial in trials:
+        _keep_company(core, trial)
+
+
+def _has_time_for_turns(core: Owners, trials: list[Trial]) -> bool:
+    """One trial a card keeps suspects apart, but would outlast a queue that is nearly empty."""
+    return len(core.queue) > limits.QUEUED_TESTS_PER_TRIAL * len(trials)
+
+
+def has_partner(core: Owners, trial: Trial) -> bool:
+    return bool(_partners(core, trial))
+
+
+def stall_seconds(core: Owners, card: GpuKey) -> float:
+    """A suspect that may wedge its card is not given the whole stall timeout again."""
+    for attempt in core.slots.tests_on(card):
+        trial = core.trials.of(attempt.test)
+        is_young = core.agenda.now < attempt.began + core.policy.stall_timeout
+        if trial and is_young and any(i.kind is IncidentKind.STALL for i, _ in trial.faults):
+            return min(core.policy.stall_timeout, limits.TRIAL_STALL_SECONDS)
+    return core.policy.stall_timeout
+
+
+def _must_yield(core: Owners, trial: Trial) -> bool:
+    """It needs a control, a partner or a card's return, and only other work can bring those."""
+    attempt = core.slots.unsettled(trial.test)
+    if attempt is not None:
+        return attempt.role is Role.TEST and attempt.ended < inf and _is_stuck(core, attempt)
+    return trial.has_repeated and not set(_partners(core, trial)) - trial.partners
+
+
+def _start_trials(core: Owners, trials: list[Trial], per_card: float) -> None:
+    """`per_card` is how many trials a card may hold beside other work. With 0 each is alone."""
+    cards = open_cards(core) if trials else []
+    # Alone they take turns, so that one that always hangs is found soon.
+    trials.sort(
+        key=lambda t: (-t.fault_count, len(t.runs) * (per_card == 0), core.queue.rank(t.test))
+    )
+    for trial in trials if cards else ():
+        if not core.slots.may_start(trial.test):
+            continue
+        card = _card_for(core, trial, [card for card in cards if _has_place(core, card, per_card)])
+        if card is not None and _is_proven(core, card, trial):
+            has_verdict = trial.verdict is not None or not core.tally.is_left(trial.test)
+            core.slots.start(Role.REPEAT if has_verdict else Role.TEST, trial.test, card)
+            core.agenda.wake_by(core.agenda.now + stall_seconds(core, card))
+            _keep_company(core, trial)
+
+
+def _card_for(core: Owners, trial: Trial, cards: list[GpuKey]) -> GpuKey | None:
+    placement = core.queue.placement(trial.test)
+    if trial.doubts:
+        cards = [c for c in cards if c not in trial.doubts and c.node == min(trial.doubts).node]
+        placement = placement._replace(avoid=frozenset())
+    else:
+        placement = placement._replace(avoid=placement.avoid | trial.avoid)
+    return min(
+        (card for card in cards if suits(core, card, placement)),
+        key=lambda card: (len(core.slots.tests_on(card)), not _has_passed_lately(core, card)),
+        default=None,
+    )
+
+
+def _has_passed_lately(core: Owners, card: GpuKey) -> bool:
+    return core.checks.has_passed(card, core.faults.latest_at(card.node))
+
+
+def _is_proven(core: Owners, card: GpuKey, trial: Trial) -> bool:
+    """A card that was only near a fault returns on its probe. To convict, it needs a control."""
+    if trial.fault_count < limits.FAULTS_TO_CONVICT - 1 or _has_passed_lately(core, card):
+        return True
+    if not core.checks.has_control(card):
+        return True
+    if not any(map(core.checks.runs_a_control, core.cards.on(card.node))):
+        core.checks.control(card, core.faults.latest_at(card.node), None)
+    return False
+
+
+def _has_place(core: Owners, card: GpuKey, per_card: float) -> bool:
+    if not core.slots.has_room(card):
+        return False
+    if per_card:
+        return sum(core.trials.of(a.test) is not None for a in core.slots.tests_on(card)) < per_card
+    return all(_is_quiet(core, other) for other in turn_takers(core, card.node) or [card])
+
+
+def _is_quiet(core: Owners, card: GpuKey) -> bool:
+    """Nothing runs or is about to, and nothing that has ended could still be blamed."""
+    if core.slots.tests_on(card) or core.checks.runs_a_control(card):
+        return False
+    return all(
+        _is_stuck(core, a) and not core.ledger.is_recent(a) for a in core.ledger.waiting(card)
+    )
+
+
+def _is_stuck(core: Owners, waiting: AttemptState) -> bool:
+    """Whether no control can run for it before other tests have."""
+    return core.ledger.lacks_control(waiting) or core.cards.waits_for_suspects(waiting.pool)
+
+
+def _partners(core: Owners, trial: Trial) -> list[TestId]:
+    """Controls, best first. Those beside which it has faulted serve until incidents run out."""
+    controls = core.controls.partners()
+    fresh = [test for test in controls if test != trial.test and test not in trial.partners]
+    return fresh or [
+        t for t in controls if t in trial.partners and not core.has_too_many_incidents()
+    ]
+
+
+def _keep_company(core: Owners, trial: Trial) -> None:
+    """A partner runs again and again beside the suspect's run in company, for a minute."""
+    attempt = core.slots.unsettled(trial.test)
+    if attempt is None or attempt.role is not Role.REPEAT or not trial.has_repeated:
+        return
+    if core.agenda.now > attempt.began + limits.TRIAL_SECONDS:
+        return
+    card = attempt.pool
+    if (
+        [*core.slots.tests_on(card)] == [attempt]
+        and core.slots.has_room(card)
+        and is_open(core, card)
+    ):
+        partners = list(filter(core.slots.may_start, _partners(core, trial)))
+        if partners and not attempt.phase.is_ending:
+            misses = max(0, len(trial.runs) - limits.TRIAL_RUNS)  # Each try has another rhythm.
+            core.slots.start(Role.REPEAT, partners[misses % len(partners)], card)
