@@ -1,7 +1,7 @@
 """The core's clock and its output, which all of its parts share."""
 
 from gpushard.model.commands import Command
-from gpushard.model.decisions import Decision, Warned
+from gpushard.model.decisions import Decision
 
 
 class Agenda:
@@ -9,12 +9,12 @@ class Agenda:
         self.now = 0.0
         self.wake_at = 0.0
         self.out: list[Command | Decision] = []
-        self._warnings: set[str] = set()
+        self._said: set[Decision] = set()
 
-    def warn_once(self, text: str) -> None:
-        if text not in self._warnings:
-            self._warnings.add(text)
-            self.emit(Warned(text))
+    def say_once(self, message: Decision) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            self.emit(message)
 
     def emit(self, action: Command | Decision) -> None:
         self.out.append(action)

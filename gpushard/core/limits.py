@@ -20,8 +20,8 @@ ANSWER_SECONDS = 15.0
 RECHECK_SECONDS = 0.25
 """The pause between two probes of a card."""
 
-LOAD_PROBE_SECONDS = 1.0
-"""How often a node is probed while configs load, so that no outage fits between two probes."""
+LOAD_PROBE_SECONDS = 0.75
+"""The pause between a node's probes while configs load. No longer outage goes unseen."""
 
 LEAST_CHECK_SECONDS = 5.0
 TRIAL_STALL_SECONDS = 3.0

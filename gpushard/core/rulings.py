@@ -101,14 +101,15 @@ def nothing_else_can_run(core: Owners) -> bool:
 
 def take_last_chance(core: Owners) -> None:
     """No other test will pass, so whatever waits for a control or a partner does without."""
-    for card in filter(core.cards.is_in_service, list(core.cards)):
+    trials = core.trials.open
+    lonely = [
+        trial for trial in trials if trial.has_repeated and not suspects.has_partner(core, trial)
+    ]
+    for trial in lonely:
+        _close(core, trial)
+    for card in [] if lonely else list(filter(core.cards.is_in_service, core.cards)):
         core.ledger.settle(card, is_last_chance=True)
-    any_ended = route(core)
-    for trial in [] if any_ended else list(core.trials.open):
-        if trial.has_repeated and not suspects.has_partner(core, trial):
-            _close(core, trial)
-            any_ended = True
-    if any_ended:
+    if route(core) or lonely:
         core.agenda.wake_by(core.agenda.now)
     else:
         suspects.start_tests(core, is_last_chance=True)

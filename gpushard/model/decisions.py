@@ -165,6 +165,12 @@ class Warned(_Decision, frozen=True):
     text: str
 
 
+class Noted(_Decision, frozen=True):
+    """Worth saying, though nothing has gone wrong."""
+
+    text: str
+
+
 class LoadCounted(_Decision, frozen=True):
     """The pool's latest `PoolLoaded` stands: its GPU was sound while the configs loaded."""
 
@@ -191,6 +197,7 @@ Decision = (
     | HealthChanged
     | Stopped
     | Warned
+    | Noted
     | LoadCounted
     | LitRefused
 )

@@ -91,9 +91,14 @@ class LocalNode:
                 pool.send(command)
                 self._unflushed.add(pool)
 
-    def _from_pool(self, event: events.NodeEvent) -> None:
-        if self._witness is not None and isinstance(event, events.GpuOpened):
+    def watch_resets(self) -> None:
+        """Otherwise this begins when a test first opens a GPU, so that short runs start sooner."""
+        if self._witness is not None:
             self._witness.start()
+
+    def _from_pool(self, event: events.NodeEvent) -> None:
+        if isinstance(event, events.GpuOpened):
+            self.watch_resets()
         self._emit(event)
 
     def _start_probe(self, order: commands.StartProbe) -> None:
@@ -111,6 +116,8 @@ class LocalNode:
     def _from_probe(self, event: events.NodeEvent) -> None:
         if isinstance(event, events.ProbeEnded):
             del self._probes[event.attempt]
+            if self._witness is not None:
+                self._witness.tell()
         self._emit(event)
 
     def flush(self) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections import deque
 from collections.abc import Sequence
 
 from gpushard.model.events import ResetWitnessed
@@ -29,6 +30,7 @@ class ResetWitness:
         self._loop = loop
         self._family = family
         self._emit = emit
+        self._untold: deque[ResetWitnessed] = deque()
         self._pipes: tuple[int, LineReader] | None = None
         loop.call_later(_LATEST_START_SECONDS, self.start)
 
@@ -52,6 +54,10 @@ class ResetWitness:
             self._pipes[1].close()
         self._command = self._pipes = None
 
+    def tell(self) -> None:
+        while self._untold:
+            self._emit(self._untold.popleft())
+
     def _printed(self, line: bytes) -> None:
-        event = ResetWitnessed(self._node, tuple(map(int, line.split())))
-        self._loop.call_later(_HEAD_START_SECONDS, lambda: self._emit(event))
+        self._untold.append(ResetWitnessed(self._node, tuple(map(int, line.split()))))
+        self._loop.call_later(_HEAD_START_SECONDS, self.tell)

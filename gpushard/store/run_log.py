@@ -330,7 +330,7 @@ class RunLog:
             case decisions.HealthChanged():
                 start.health[record.gpu] = record
                 self._track_outage(start, now, record)
-            case events.NodeWarned() | decisions.Warned():
+            case events.NodeWarned() | decisions.Warned() | decisions.Noted():
                 start.warnings.append(record.text)
             case decisions.Stopped():
                 start.stopped = record

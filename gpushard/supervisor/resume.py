@@ -10,6 +10,7 @@ from gpushard.model.decisions import Finalized, StopReason
 from gpushard.model.errors import InputError
 from gpushard.model.plan import Earlier, EarlierPass
 from gpushard.model.records import Planned
+from gpushard.model.suite import TestId
 from gpushard.store.run_log import RunLog
 
 
@@ -47,14 +48,13 @@ def earlier_work(log: RunLog) -> Earlier:
     assert log.plan is not None
     voided = (attempt for start in log.starts for attempt in start.voided if not attempt.control)
     reopened = set(log.plan.reopened)
+    on_trial = _open_trials(log)
     return Earlier(
         started=frozenset(a.test for start in log.starts for a in start.attempts.values()),
-        faults=dict(log.faults),
-        on_trial=frozenset(
-            test
-            for test in log.on_trial.intersection(log.plan.selected)
-            if test not in log.finals or not log.finals[test].failed
-        ),
+        faults={
+            t: count for t, count in log.faults.items() if t in on_trial or t not in log.finals
+        },
+        on_trial=on_trial,
         voids=[(a.test, a.voided.reason) for a in voided if a.voided and a.test not in reopened],
         passes=[
             EarlierPass(test, final.attempt.seconds, final.attempt.programs, final.attempt.used_gpu)
@@ -67,3 +67,13 @@ def earlier_work(log: RunLog) -> Earlier:
             for start in log.starts
         ),
     )
+
+
+def _open_trials(log: RunLog) -> frozenset[TestId]:
+    """A node that was given up explains what its suspects went through."""
+    assert log.plan is not None
+    ran = [start for start in log.starts if start.attempts]
+    if ran and ran[-1].stopped is not None and ran[-1].stopped.reason is StopReason.NO_GPU_LEFT:
+        return frozenset()
+    tests = log.on_trial.intersection(log.plan.selected)
+    return frozenset(t for t in tests if t not in log.finals or not log.finals[t].failed)

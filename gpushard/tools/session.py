@@ -133,6 +133,7 @@ class Session:
         setup = NodeSetup(0, s.lit, s.cwd, s.gpus, s.probe_command, (), shard_cores)
         with self._signals.may_interrupt():  # A stuck driver can hold the search for GPUs.
             self._node = LocalNode(setup, self._loop, self._family, self._inbox.append)
+            self._node.watch_resets()
         while self._inbox:
             self._receive(self._inbox.popleft())
 
@@ -357,7 +358,7 @@ class Session:
                     self._health[action.gpu] = action
                 case decisions.LoadCounted():
                     self._agreement.count(action.gpu)
-                case decisions.Warned():
+                case decisions.Warned() | decisions.Noted():
                     self._core_warnings[action.text] = None
                 case decisions.LitRefused(exit=refusal):
                     text, cause = explain_refusal(refusal.stderr, refusal.status)

@@ -245,8 +245,8 @@ class Cards:
         if not self._has_failed_too_long(card, began, detail):
             return
         reason = f"it was not back after {self._policy.recovery_timeout:g} s: {detail}"
-        others = [self._cards[other] for other in self.on(card.node) if other != card]
-        if others and all(other.failing_since < inf for other in others):
+        others = [other for other in self.on(card.node) if other != card]
+        if others and all(self._cards[other].failing_since < inf for other in others):
             self.retire(card.node, f"no GPU of the node works; the first failed because {reason}")
         else:
             self._quarantine(card, reason)
@@ -289,7 +289,8 @@ class Cards:
         """It failed by itself, with no fault. That alone says nothing against the card."""
         card = control.pool
         self._controls.drop(control.test, card)
-        self._trials.doubt(control)
+        if not control.is_lost:
+            self._trials.doubt(control)
         self._pause(card)
         state = self._cards[card]
         state.failed_controls.append(control)

@@ -14,6 +14,7 @@ from gpushard.core.agenda import Agenda
 from gpushard.core.attempt import AttemptState, Role
 from gpushard.core.blame.controls import ON_GPU, Controls, Kind
 from gpushard.core.work.slots import Slots
+from gpushard.model.decisions import Noted
 from gpushard.model.events import ProbeOutcome
 from gpushard.model.gpus import GpuKey
 from gpushard.model.settings import Policy
@@ -85,6 +86,15 @@ class Checks:
             for test, seconds in self._controls.usable(kind, card)
         ]
 
+    def rested_at(self, card: GpuKey) -> float:
+        """When a pause after its latest good probe is over."""
+        probed_at = self._cards[card].probed_at
+        return (
+            probed_at
+            if probed_at == -inf
+            else probed_at + self._probe_seconds + limits.LOAD_PROBE_SECONDS
+        )
+
     def is_running(self, card: GpuKey) -> bool:
         return bool(self._cards[card].steps)
 
@@ -130,7 +140,7 @@ class Checks:
         self._cards[probe.pool].probed_at = probe.began
         self._probe_seconds = probe.ended - probe.began
         if outcome is ProbeOutcome.ONLY_OPENED:
-            self._agenda.warn_once(_NO_PROBE)
+            self._agenda.say_once(Noted(_NO_PROBE))
             self._without_probe.add(probe.pool.node)
 
     def note_pass(self, attempt: AttemptState) -> None:

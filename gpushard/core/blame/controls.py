@@ -25,7 +25,7 @@ class Controls:
         self._is_blind = True
         self._seconds: dict[Kind, dict[TestId, float]] = defaultdict(dict)
         self._passes: Counter[Kind] = Counter()
-        self._demerits: dict[TestId, list[GpuKey]] = {}
+        self._faulted_on: dict[TestId, list[GpuKey]] = {}
         self._failed_on: dict[TestId, set[GpuKey]] = {}
 
     def note_open(self) -> None:
@@ -72,28 +72,29 @@ class Controls:
     def usable(self, kind: Kind, card: GpuKey) -> list[tuple[TestId, float]]:
         """With their durations, best first. None has failed on that card."""
         controls = self._best_first(kind)
-        if len(controls) == 1 and len(set(self._demerits.get(controls[0][0], ()))) > 1:
+        if len(controls) == 1 and len(set(self._faulted_on.get(controls[0][0], ()))) > 1:
             return []  # Trouble has followed the only one from card to card.
         return [control for control in controls if card not in self._failed_on.get(control[0], ())]
 
     def _best_first(self, kind: Kind) -> list[tuple[TestId, float]]:
-        return sorted(
-            self._seconds[kind].items(), key=lambda c: (len(self._demerits.get(c[0], ())), c[1])
-        )
+        def rank(control: tuple[TestId, float]) -> tuple[int, float]:
+            test, seconds = control
+            return len(self._faulted_on.get(test, ())) + len(self._failed_on.get(test, ())), seconds
+
+        return sorted(self._seconds[kind].items(), key=rank)
 
     def distrust(self, test: TestId, card: GpuKey) -> None:
         """It has faulted. That may be the card's doing, so the others merely go first."""
-        self._demerits.setdefault(test, []).append(card)
+        self._faulted_on.setdefault(test, []).append(card)
 
     def drop(self, test: TestId, card: GpuKey) -> None:
         """It has failed there, and some tests pass only once."""
-        self.distrust(test, card)
         self._failed_on.setdefault(test, set()).add(card)
 
     def restore(self, test: TestId) -> None:
         """It has passed a trial."""
         self._failed_on.pop(test, None)
-        self._demerits[test] = self._demerits.get(test, [])[-1:]
+        self._faulted_on[test] = self._faulted_on.get(test, [])[-1:]
 
     def withdraw(self, test: TestId) -> None:
         for kept in self._seconds.values():

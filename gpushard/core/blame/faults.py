@@ -109,12 +109,14 @@ class Faults:
     def _is_known(self, fault: _FaultState, gpus: set[int]) -> bool:
         """Some kernels count a reset only when it is over."""
         age = self._agenda.now - fault.at
-        if fault.witnessed & gpus or age < 2 * limits.NEWS_SECONDS:
-            return not fault.witnessed & gpus
-        if fault.named and not fault.named & gpus:
+        if fault.witnessed & gpus:
             return False
-        is_out = not any(map(self._cards.is_in_service, self._cards.on(fault.incident.node)))
-        return is_out or (bool(fault.named) and age < limits.PATIENCE_SECONDS)
+        if fault.named & gpus:
+            return age < limits.PATIENCE_SECONDS or self._is_out(fault.incident.node)
+        return self._is_out(fault.incident.node) and (not fault.named or age < limits.NEWS_SECONDS)
+
+    def _is_out(self, node: int) -> bool:
+        return all(map(self._cards.incident, self._cards.on(node)))
 
     def check_failed(
         self, card: GpuKey, began: float, detail: str, step: AttemptState | None = None
@@ -206,9 +208,7 @@ class Faults:
         own = self._cards.incident(card) if card else None
         if own is not None and card in own.cards:
             return own
-        cards = self._cards.on(node)
-        is_out = all(map(self._cards.incident, cards))
-        return self._latest[node].incident if is_out and node in self._latest else None
+        return self._latest[node].incident if node in self._latest and self._is_out(node) else None
 
     def enforce_deadlines(self) -> None:
         for fault in self._latest.values():

@@ -20,7 +20,7 @@ from gpushard.core.blame.checks import Checks
 from gpushard.core.blame.controls import Controls
 from gpushard.core.work.queue import Placement, Queue
 from gpushard.core.work.slots import Slots
-from gpushard.model.decisions import Overruling, VoidReason
+from gpushard.model.decisions import Overruling, VoidReason, Warned
 from gpushard.model.gpus import GpuKey
 from gpushard.model.plan import Plan
 from gpushard.model.settings import Policy
@@ -181,7 +181,7 @@ class Ledger:
             if not (self.lacks_control(attempt) and (is_last_chance or self._may_stand(attempt))):
                 return False
             if not self._checks.has_probe(attempt.pool):
-                self._agenda.warn_once(_UNCHECKED)
+                self._agenda.say_once(Warned(_UNCHECKED))
         self._look_again(attempt)
         return True
 

@@ -67,7 +67,5 @@ def _load_probe_due(core: Owners, card: GpuKey) -> float:
     cards = core.cards.on(card.node)
     if any(core.checks.is_running(other) and not core.checks.is_late(other) for other in cards):
         return -inf
-    is_due = core.agenda.has_come(
-        max(map(core.checks.probed_at, cards)) + limits.LOAD_PROBE_SECONDS
-    )
+    is_due = core.agenda.has_come(max(map(core.checks.rested_at, cards)))
     return core.agenda.now if is_due else -inf

@@ -38,6 +38,8 @@ class Narrator:
                     self._once(note)
             case events.NodeWarned() | decisions.Warned():
                 self._once(f"warning: {record.text}")
+            case decisions.Noted() if not run_lines.is_quiet(self._log):
+                self._once(f"note: {record.text}")
             case events.PoolLoaded() if self._has_shown_a_pool:
                 pass  # Every pool's configs say the same.
             case events.PoolLoaded() | events.PoolPrinted():

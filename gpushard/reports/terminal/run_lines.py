@@ -52,7 +52,7 @@ def inherited_filters(variables: Mapping[str, str]) -> list[str]:
 def opening(log: RunLog, notes: Sequence[str]) -> list[str]:
     start, plan = log.starts[-1], log.plan
     assert plan is not None
-    if _is_quiet(log):
+    if is_quiet(log):
         return []
     lines = [
         f"lit {plan.manifest.lit_release}: {start.record.settings.lit.script}",
@@ -128,10 +128,10 @@ def uncalled_tools(log: RunLog) -> list[str]:
 def ends_in_silence(log: RunLog, stopped: Stopped) -> bool:
     """Under lit's `-q`, a run that went well ends with no line of ours."""
     went_well = stopped.verdict is Verdict.PASSED and not (log.incidents or log.unfinished())
-    return _is_quiet(log) and went_well and not _tested_nothing(log)
+    return is_quiet(log) and went_well and not _tested_nothing(log)
 
 
-def _is_quiet(log: RunLog) -> bool:
+def is_quiet(log: RunLog) -> bool:
     return lit_arguments.has(log.starts[-1].record, "-q", "--quiet")
 
 
