@@ -96,6 +96,9 @@ def nothing_else_can_run(core: Owners) -> bool:
     working = [card for card in core.cards if core.cards.is_in_service(card)]
     if not working or not all(map(core.pools.is_ready, working)):
         return False
+    waiting = (attempt for card in working for attempt in core.ledger.waiting(card))
+    if core.trials.open and any(map(core.ledger.is_recent, waiting)):
+        return False  # A trial waits for its card to be quiet.
     return not (core.ledger.is_about_to_rule() or any(map(core.cards.is_expected, core.cards)))
 
 

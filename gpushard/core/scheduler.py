@@ -177,7 +177,7 @@ class Scheduler:
                 self._enforce_deadline(attempt)
         for card in core.cards:
             if core.slots.has_stalled(card, suspects.stall_seconds(core, card)):
-                core.faults.end_spoiled(card)
+                core.faults.end_blocked(card)
                 core.checks.ask(card)
 
     def _enforce_deadline(self, attempt: AttemptState) -> None:
@@ -187,6 +187,7 @@ class Scheduler:
             for other in core.slots.in_pool(card):  # The pool may be why they seemed slow.
                 self._end(other, lost(other.id, -9), void=other.phase is not Phase.RUNNING)
         elif core.faults.has_spoiled(attempt):
+            core.faults.end_blocked(card)
             core.slots.kill(attempt)
         elif attempt.is_check:
             what = "the probe" if attempt.role is Role.PROBE else "a test that had passed"

@@ -370,4 +370,4 @@ class Hardware:
                     self.report(card, events.FaultSeen(card.key, None, fault), tells=trouble)
                 self.report(card, events.AttemptLost(process.id, -6))
             elif process in card.users:
-                self._fail(process, -6, fault, trouble, trouble)
+                self._fail(process, -6, fault, process.harm or trouble, trouble)

@@ -46,10 +46,10 @@ class Referee:
         self._results = {}
         self._suspicions = defaultdict(list)
         self._losses = Counter()
-        self._tried, self._good = set(), set()
+        self._good = set()
+        self._to_run = set(range(len(scenario.tests)))
         self._witnesses = set()
         """Tests that have passed plainly on a GPU, and that pass again on a sound one."""
-        self._facts_at_end = {}
         self._failed_controls = set()
 
     def play(self, **options):
@@ -73,6 +73,7 @@ class Referee:
             case decisions.LoadCounted():
                 self._load_counted(world, world.cards[record.gpu].load)
             case decisions.Voided():
+                self._to_run |= set() if world.processes[record.attempt].is_extra else {record.test}
                 self._losses[record.test] += record.reason is decisions.VoidReason.WORKER_LOST
             case decisions.Finalized():
                 self._finalized(world, record)
@@ -95,7 +96,7 @@ class Referee:
         assert health not in (Health.QUARANTINED, Health.RETIRED), "a start on a quarantined GPU"
         self._running[command.attempt] = command
         self.executions += 1
-        self._tried.add(command.test)
+        self._to_run -= set() if command.control else {command.test}
         beside = self._beside(command)
         if command.control:
             assert command.test in self._good, "a control or a repeat that has not passed"
@@ -203,11 +204,17 @@ class Referee:
             return NO_TRACE if isinstance(harm, Trouble) else NO_VERDICT  # As for the load itself.
         if excuses.left_no_trace(world, process):
             return NO_TRACE
-        if self._had_no_check(world, process, harm):
+        if self._had_no_check(world, process, harm) and not self._could_have_waited(process):
             return NO_VERDICT
         if self._results.get(process.id) is None and self._losses[process.number] >= 2:
             return CHANCE
         return None
+
+    def _could_have_waited(self, process):
+        """A good result must not count unchecked while other tests might yet give a control."""
+        is_good = self.finals.get(process.number) is False and process.load is None
+        others = self._to_run - self.finals.keys()
+        return is_good and self.scenario.sees_open_files and not self._witnesses and bool(others)
 
     def _had_no_check(self, world, process, harm):
         """The probe cannot see what is wrong, and too few tests have passed to show it."""

@@ -7,7 +7,7 @@ from tests.simulation.scenario import random_scenario
 PAST_FAILURES = (9, 31, 54, 96, 344, 412, 472, 555, 1175, 1761, 1881, 2328, 3007, 3014, 3136, 3557)
 PAST_FAILURES += (5136, 6133, 6818, 9475, 9501, 10153, 12742, 13218, 14683, 15082, 20790, 21390)
 PAST_FAILURES += (24836, 25001, 25553, 27572, 28975, 34364, 34514, 40836, 47097, 48685, 49411)
-PAST_FAILURES += (49585,)
+PAST_FAILURES += (49585, 54274, 57754, 59788, 59964, 65162, 66490)
 
 
 @pytest.mark.parametrize("seeds", [PAST_FAILURES, range(300)], ids=["past failures", "first"])

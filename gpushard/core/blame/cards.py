@@ -165,6 +165,7 @@ class Cards:
         elif self.waits_for_suspects(card):
             state.failing_since = inf
             checks.expect(card)
+            self._slots.end_waiters(card)
         elif self._alone_keeps_faulting(card):
             self._quarantine(card, "it keeps faulting under tests that pass on other GPUs")
         elif self._pools.is_ready(card) and checks.probed_at(card) >= state.since:
@@ -198,18 +199,24 @@ class Cards:
     def probe_wanted_since(self, card: GpuKey) -> float:
         return -inf if self.is_in_service(card) else self._cards[card].since
 
-    def _has_suspects(self, card: GpuKey) -> bool:
-        """Whether it was named again or failed a control, and the trials are not over."""
+    def _suspicion(self, card: GpuKey) -> int:
+        """While the trials last: 2 if it has failed a control, 1 if it was named again."""
         trials = [trial for trial in self._trials.open if card in trial.avoid]
-        is_named_again = bool(trials) and len(self._incidents.naming(card)) > 1
-        return is_named_again or any(card in trial.doubts for trial in trials)
+        if any(card in trial.doubts for trial in trials):
+            return 2
+        return int(bool(trials) and len(self._incidents.naming(card)) > 1)
 
     def waits_for_suspects(self, card: GpuKey) -> bool:
+        """Whether it leaves them to a neighbour with less against it."""
         if self.is_in_service(card) or self.is_failing(card):
             return False
-        return self._has_suspects(card) and any(
+        suspicion = self._suspicion(card)
+        return suspicion > 0 and any(
             self.is_in_service(other)
-            or not (self.is_failing(other) or self._has_suspects(other) or self._is_late(other))
+            or (
+                self._suspicion(other) < suspicion
+                and not (self.is_failing(other) or self._is_late(other))
+            )
             for other in self.on(card.node)
         )
 

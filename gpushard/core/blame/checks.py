@@ -98,6 +98,9 @@ class Checks:
     def is_running(self, card: GpuKey) -> bool:
         return bool(self._cards[card].steps)
 
+    def is_about_to_answer(self, card: GpuKey) -> bool:
+        return self.is_running(card) and not self.is_late(card)
+
     def runs_a_control(self, card: GpuKey) -> bool:
         return Role.CONTROL in self._cards[card].steps
 

@@ -65,8 +65,9 @@ class Faults:
     def has_spoiled(self, attempt: AttemptState) -> bool:
         return attempt in self._spoiled
 
-    def latest_at(self, node: int) -> float:
-        return self._latest[node].at if node in self._latest else -inf
+    @property
+    def latest_at(self) -> float:
+        return max((fault.at for fault in self._latest.values()), default=-inf)
 
     def hides_its_card(self, node: int) -> bool:
         """Whether resets name no card here, so that only one thing at a time can tell."""
@@ -315,7 +316,13 @@ class Faults:
 
         return list(filter(counts, fault.present))
 
-    def end_spoiled(self, card: GpuKey | None = None) -> None:
+    def end_spoiled(self) -> None:
         for attempt in list(self._spoiled):
-            if card is None or (card in attempt.cards and self._controls.may_use_gpu(attempt)):
-                self._slots.kill(attempt)
+            self._slots.kill(attempt)
+
+    def end_blocked(self, card: GpuKey) -> None:
+        """Spoiled attempts that stall would never count, and may have held up the others."""
+        tests = self._slots.tests_on(card)
+        for attempt in [a for a in tests if a in self._spoiled and self._controls.may_use_gpu(a)]:
+            self._slots.kill(attempt)
+            self._slots.restart_clocks(card)

@@ -57,7 +57,9 @@ def _must_wait_its_turn(core: Owners, card: GpuKey) -> bool:
     if not (others and has_its_turn(core, card)):
         return False
     core.faults.end_spoiled()
-    return any(core.slots.tests_on(other) or core.checks.is_running(other) for other in others)
+    return any(
+        core.slots.tests_on(other) or core.checks.is_about_to_answer(other) for other in others
+    )
 
 
 def _load_probe_due(core: Owners, card: GpuKey) -> float:
@@ -65,7 +67,7 @@ def _load_probe_due(core: Owners, card: GpuKey) -> float:
     if core.pools.loading_since(card) is None:
         return -inf
     cards = core.cards.on(card.node)
-    if any(core.checks.is_running(other) and not core.checks.is_late(other) for other in cards):
+    if any(map(core.checks.is_about_to_answer, cards)):
         return -inf
     is_due = core.agenda.has_come(max(map(core.checks.rested_at, cards)))
     return core.agenda.now if is_due else -inf

@@ -91,7 +91,7 @@ def _card_for(core: Owners, trial: Trial, cards: list[GpuKey]) -> GpuKey | None:
 
 
 def _has_passed_lately(core: Owners, card: GpuKey) -> bool:
-    return core.checks.has_passed(card, core.faults.latest_at(card.node))
+    return core.checks.has_passed(card, core.faults.latest_at)
 
 
 def _is_proven(core: Owners, card: GpuKey, trial: Trial) -> bool:
@@ -101,7 +101,7 @@ def _is_proven(core: Owners, card: GpuKey, trial: Trial) -> bool:
     if not core.checks.has_control(card):
         return True
     if not any(map(core.checks.runs_a_control, core.cards.on(card.node))):
-        core.checks.control(card, core.faults.latest_at(card.node), None)
+        core.checks.control(card, core.faults.latest_at, None)
     return False
 
 

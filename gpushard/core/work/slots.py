@@ -196,6 +196,12 @@ class Slots:
         self._agenda.wake_by(room.progress_at + seconds)
         return True
 
+    def restart_clocks(self, card: GpuKey) -> None:
+        for attempt in self.tests_on(card):
+            if attempt.phase is Phase.RUNNING:
+                attempt.deadline = self._agenda.now + self.timeout(attempt.test)
+                self._agenda.wake_by(attempt.deadline)
+
     def mark_overdue(self, attempt: AttemptState) -> None:
         attempt.phase, attempt.deadline = Phase.OVERDUE, self._agenda.now
 
