@@ -42,7 +42,13 @@ class Owners:
         self.cards = Cards(agenda, policy, has_gpu, *below)
         self.faults = Faults(agenda, card_of, *below, self.cards)
         self.due: dict[GpuKey, None] = {}
-        """The cards that this event concerns, and those that need looking at after any."""
+        """The cards that the event at hand concerns."""
+
+    def attend_to(self, card: GpuKey) -> None:
+        """A card that is out may be waiting for anything on its node."""
+        self.due[card] = None
+        for other in self.cards.on(card.node) if self.cards.has_some_out(card.node) else ():
+            self.due[other] = None
 
     def attend_to_all(self) -> None:
         self.due = dict.fromkeys(self.cards)

@@ -72,7 +72,7 @@ class Scheduler:
     def _apply(self, event: events.Event | Plan) -> ending.Why | None:
         core = self._core
         if (attempt := core.slots.find(getattr(event, "attempt", None))) is not None:
-            core.due[attempt.pool] = None
+            core.attend_to(attempt.pool)
             self._apply_to_attempt(attempt, event)
             return None
         match event:
@@ -93,6 +93,8 @@ class Scheduler:
                 core.faults.reset_witnessed(event)
             case events.PoolLoaded():
                 core.pools.ended_load(event)
+                core.attend_to(event.gpu)
+                return None
             case events.PoolExited():
                 core.pools.ended_load(event)
                 for attempt in core.slots.in_pool(event.gpu):
@@ -232,12 +234,13 @@ class Scheduler:
                     core.faults.check_failed(card, since or core.agenda.now, detail)
                     core.attend_to_all()
             core.ledger.settle(card)
-        rulings.route(core)
         while True:
+            rulings.route(core)
             for card in core.due:
                 core.cards.tend(card)
             if not (rulings.route(core) | rulings.end_trials(core)):
                 return
+            core.attend_to_all()
 
     def _stop(self, reason: StopReason, cause: str, exit_code: int) -> None:
         core, plan = self._core, self._plan

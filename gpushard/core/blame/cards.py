@@ -68,6 +68,7 @@ class Cards:
         self._incidents, self._trials = incidents, trials
         self._cards = {card: _CardState() for card in cards}
         self._by_node = {node: list(its) for node, its in groupby(cards, lambda card: card.node)}
+        self._with_some_out = set(self._by_node)
         self._faulted_controls: Counter[int] = Counter()
         self._last_cause = ""
 
@@ -80,6 +81,9 @@ class Cards:
 
     def is_in_service(self, card: GpuKey) -> bool:
         return self._cards[card].health is Health.IN_SERVICE
+
+    def has_some_out(self, node: int) -> bool:
+        return node in self._with_some_out
 
     def is_gone(self, card: GpuKey) -> bool:
         return self._cards[card].health in _GONE
@@ -366,6 +370,9 @@ class Cards:
     def _change(self, card: GpuKey, health: Health, reason: str = "") -> None:
         state = self._cards[card]
         state.health = health
+        self._with_some_out.add(card.node)
+        if all(self.is_in_service(other) or self.is_gone(other) for other in self.on(card.node)):
+            self._with_some_out.remove(card.node)
         self._agenda.emit(HealthChanged(card, health, reason, _id(state.incident)))
 
 

@@ -282,6 +282,8 @@ class Faults:
     def _examine(self, fault: _FaultState, attempt: AttemptState) -> bool:
         if attempt in fault.accused or attempt.found_no_device:
             return False
+        if attempt.is_lost and fault.kind is IncidentKind.STALL:
+            return False  # It was its pool that had stopped answering.
         is_there = not fault.cards.isdisjoint(attempt.cards)
         is_user = self._was_on_gpu(fault, attempt) and self._controls.may_use_gpu(attempt)
         if not ((is_there and is_user) or (attempt.looks_reset and (is_there or not fault.named))):
@@ -323,6 +325,6 @@ class Faults:
     def end_blocked(self, card: GpuKey) -> None:
         """Spoiled attempts that stall would never count, and may have held up the others."""
         tests = self._slots.tests_on(card)
-        for attempt in [a for a in tests if a in self._spoiled and self._controls.may_use_gpu(a)]:
+        users = [attempt for attempt in tests if self._controls.may_use_gpu(attempt)]
+        for attempt in users if any(map(self.has_spoiled, users)) else ():
             self._slots.kill(attempt)
-            self._slots.restart_clocks(card)

@@ -116,7 +116,8 @@ class Trials:
         trial.faults.append((incident, attempt.pool))
         if trial.fault_count < limits.FAULTS_TO_CONVICT or attempt.role is Role.CONTROL:
             return  # A control also runs on cards that are out of service.
-        if len(company) == 1 and not company[0].is_check:
+        # A partner starts after its suspect, and what it meets there is not held against it.
+        if len(company) == 1 and not company[0].is_check and attempt.id < company[0].id:
             trial.partners.add(company[0].test)
         is_only_card = len({card for _, card in trial.faults}) == 1
         needed = limits.FAULTS_TO_CONVICT + (is_only_card and trial.has_passed)

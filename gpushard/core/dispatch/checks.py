@@ -14,11 +14,14 @@ from gpushard.model.gpus import GpuKey
 
 
 def start_checks(core: Owners, card: GpuKey) -> bool:
-    """Says whether the card has to be looked at again, whatever happens next."""
+    """Says whether it waits for a control that is in use, which any event may end."""
     is_out = not core.cards.is_in_service(card)
+    is_calm = not is_out and core.pools.is_ready(card) and not core.ledger.is_waiting(card)
+    if is_calm and core.checks.asked_at(card) == -inf:
+        return False
     if is_out and (core.slots.is_ending_some(card) or _must_wait_its_turn(core, card)):
         core.checks.expect(card)
-        return True
+        return False
     since = max(core.cards.probe_wanted_since(card), core.pools.unchecked_since(card))
     since = max(since, core.checks.asked_at(card), _load_probe_due(core, card))
     is_busy = bool(core.slots.tests_on(card))
@@ -28,16 +31,16 @@ def start_checks(core: Owners, card: GpuKey) -> bool:
         since = max(since, core.ledger.probe_wanted_since(card))
     core.checks.probe(card, since)
     if not core.pools.is_ready(card):
-        return True
+        return False
     if is_out and not core.cards.may_run_control(card):
-        return True
+        return False
     since = core.cards.control_wanted_since(card) if is_out else _stalled_at(core, card)
     is_pressing = is_out or awaits_last_word(core, card) or _holds_up_a_trial(core, card)
     doubted = core.ledger.control_wanted_for(card, is_pressing=is_pressing)
     is_blocked = core.checks.control(card, doubted.checked_from if doubted else since, doubted)
     if is_blocked and is_out:
         core.slots.end_waiters(card)  # They get no slot here, and may be the only controls.
-    return is_blocked or is_out
+    return is_blocked
 
 
 def _holds_up_a_trial(core: Owners, card: GpuKey) -> bool:

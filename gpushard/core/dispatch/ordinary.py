@@ -1,6 +1,7 @@
 """Which cards may take work now, and filling them from the queue."""
 
 from functools import partial
+from heapq import heapify, heappop, heappush
 
 from gpushard.core.attempt import Role
 from gpushard.core.owners import Owners
@@ -11,15 +12,15 @@ from gpushard.model.gpus import GpuKey
 def fill(core: Owners) -> None:
     if not core.queue or core.has_too_many_incidents():
         return
-    cards = open_cards(core)
-    while cards and core.queue:
-        card = min(cards, key=lambda card: len(core.slots.tests_on(card)))
+    loads = [(len(core.slots.tests_on(card)), card) for card in open_cards(core)]
+    heapify(loads)
+    while loads and core.queue:
+        load, card = heappop(loads)
         test = core.queue.take(partial(suits, core, card)) if core.slots.has_room(card) else None
-        if test is None:
-            cards.remove(card)
-        else:
+        if test is not None:
             core.slots.start(Role.TEST, test, card)
             core.agenda.wake_by(core.agenda.now + core.policy.stall_timeout)
+            heappush(loads, (load + 1, card))
 
 
 def open_cards(core: Owners) -> list[GpuKey]:

@@ -1,6 +1,6 @@
 """What runs next: the one queue of the run, with lit's parallelism groups."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from heapq import heappop, heappush
 from math import inf
 from typing import NamedTuple
@@ -83,6 +83,11 @@ class Queue:
 
     def placement(self, test: TestId) -> Placement:
         return self._placements.get(test, _ANYWHERE)
+
+    def crowd_limit(self, tests: Iterable[TestId]) -> float:
+        if not self._placements:
+            return inf
+        return min((self.placement(test).crowd_limit for test in tests), default=inf)
 
     def restrict(self, test: TestId, placement: Placement) -> None:
         """Only for a test that is not in the queue."""

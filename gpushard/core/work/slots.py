@@ -36,6 +36,7 @@ class Slots:
         self._with_room: dict[GpuKey, None] = {}
         self._ids = count(1)
         self._running: dict[AttemptId, AttemptState] = {}
+        self._ending: set[AttemptState] = set()
         self._unsettled: dict[TestId, AttemptState] = {}
         self._started: set[TestId] = set()
         self._test_count = 0
@@ -91,12 +92,11 @@ class Slots:
 
     def _has_worker(self, card: GpuKey) -> bool:
         room = self._rooms[card]
-        return len(room.tests) < room.capacity.workers and all(
-            len(room.tests) < self._queue.placement(other.test).crowd_limit for other in room.tests
-        )
+        limit = self._queue.crowd_limit(attempt.test for attempt in room.tests)
+        return len(room.tests) < min(room.capacity.workers, limit)
 
     def is_ending_some(self, card: GpuKey) -> bool:
-        return any(a.phase.is_ending and card in a.cards for a in self._running.values())
+        return any(card in attempt.cards for attempt in self._ending)
 
     def timeout(self, test: TestId) -> float:
         timeout = self._queue.entry(test).timeout
@@ -196,12 +196,6 @@ class Slots:
         self._agenda.wake_by(room.progress_at + seconds)
         return True
 
-    def restart_clocks(self, card: GpuKey) -> None:
-        for attempt in self.tests_on(card):
-            if attempt.phase is Phase.RUNNING:
-                attempt.deadline = self._agenda.now + self.timeout(attempt.test)
-                self._agenda.wake_by(attempt.deadline)
-
     def mark_overdue(self, attempt: AttemptState) -> None:
         attempt.phase, attempt.deadline = Phase.OVERDUE, self._agenda.now
 
@@ -210,6 +204,7 @@ class Slots:
             return
         attempt.phase, attempt.deadline = phase, self._agenda.now + limits.ANSWER_SECONDS
         self._stop_waiting(attempt)
+        self._ending.add(attempt)
         if attempt.role is Role.PROBE:
             self._agenda.emit(EndProbe(attempt.pool, attempt.id))
             self.finish(attempt, exited(attempt.id, -9))
@@ -225,6 +220,7 @@ class Slots:
         attempt.ended, attempt.ending = self._agenda.now, ending
         attempt.phase = Phase.ABORTED if void else attempt.phase
         del self._running[attempt.id]
+        self._ending.discard(attempt)
         self.release_slot(attempt)
         if attempt.role is not Role.PROBE:
             self._queue.change_group_use(attempt.test, -1)
