@@ -201,8 +201,9 @@ class Faults:
         """They are void already, and have just ended as the cause of this one would."""
         if (last := self._latest.get(node)) is None:
             return []
-        since = max(last.at + limits.NEWS_SECONDS, self._agenda.now - limits.NEWS_SECONDS)
-        return [a for a in last.present if since <= a.ended < inf and a.looks_reset]
+        since = max(last.at, self._agenda.now - limits.NEWS_SECONDS)
+        ended = (a for a in last.present if since < a.ended < inf and a.looks_reset)
+        return [a for a in ended if a not in last.accused]
 
     def _incident_to_join(self, node: int, card: GpuKey | None) -> IncidentState | None:
         """Faults join an incident until the node, or the card that they name, works again."""
