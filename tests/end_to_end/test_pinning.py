@@ -117,7 +117,7 @@ def test_the_job_options(options, peaks, note, make_node, make_suite, gpushard):
     node = make_node(2)
     suite = make_suite(node)
     suite.add_many(8, f"%gpu --node-barrier {sum(peaks)} --hold 0.05")
-    run = gpushard.run(suite, *options)
+    run = gpushard.run(suite, "--probe-command", "true", *options)
     assert run.status == 0, run
     assert [node.record().peak_users(gpu) for gpu in (0, 1)] == peaks
     assert f"note: {note}" in run.stdout if note else "note:" not in run.stdout

@@ -3,7 +3,7 @@
 import random
 from collections import Counter, defaultdict
 from dataclasses import replace
-from multiprocessing import Pool
+from multiprocessing import get_context
 
 import click
 
@@ -33,7 +33,7 @@ def replay(seed):
 def seeds(count, first, jobs):
     """Runs COUNT seeds, and tallies their exit codes, each excuse and any broken invariant."""
     tally, broken = Counter(), defaultdict(list)
-    with Pool(jobs) as pool:
+    with get_context("fork").Pool(jobs) as pool:
         for seed, outcomes, error in pool.imap(_play, range(first, first + count), 50):
             tally.update(outcomes)
             if error:

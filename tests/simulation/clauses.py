@@ -1,15 +1,17 @@
 """`python -m tests.simulation.clauses`: deletes each clause of the policy in turn.
 
-A clause is an operand of `and` or `or`, or an `if` with no `else`. One that no test of the core
-misses is either untested or not needed.
+A clause is an operand of `and` or `or`, or an `if` with no `else`. One whose deletion fails no test
+of the core is either untested or not needed. The policy is loaded once, with a switch on each
+clause, and a deletion runs only the tests in which that clause decided something.
 """
 
 import ast
-import copy
+import builtins
 import importlib.machinery
-import os
 import signal
-from multiprocessing import Pool
+import time
+from collections import defaultdict
+from multiprocessing import get_context
 from pathlib import Path
 
 import click
@@ -18,56 +20,104 @@ import pytest
 _ROOT = Path(__file__).parents[2]
 _POLICY = ("blame/*.py", "dispatch/*.py", "attempt.py", "rulings.py")
 _TESTS = ("tests/core/test_rules.py", "tests/simulation")
-_SECONDS = 120
+_SECONDS_PER_TEST = 20
 
 
-def clauses_of(path):
-    """Each is the number of a node in the file's tree, and of an operand or None."""
-    for number, node in enumerate(ast.walk(ast.parse(path.read_text()))):
-        if isinstance(node, ast.BoolOp):
-            for operand, value in enumerate(node.values):
-                yield path, number, operand, value.lineno, ast.unparse(value)
-        elif isinstance(node, ast.If) and not node.orelse:
-            yield path, number, None, node.lineno, f"if {ast.unparse(node.test)}"
+class Switches(ast.NodeTransformer):
+    """`places` has the file, line and text of each clause. `deleted` is an index into it."""
 
+    def __init__(self):
+        self.places, self.deleted, self.decisive = [], None, set()
 
-def _without(path, number, operand):
-    tree = ast.parse(path.read_text())
-    node = list(ast.walk(tree))[number]
-    if operand is None:
-        node.test = ast.Constant(False)
-    else:
-        del node.values[operand]
-        node.values += copy.deepcopy(node.values) * (len(node.values) == 1)
-    return compile(ast.fix_missing_locations(tree), path, "exec")
-
-
-def _is_missed(clause):
-    if (child := os.fork()) == 0:
-        loader, code = importlib.machinery.SourceFileLoader, _without(*clause[:3])
+    def install(self):
+        builtins.switches = self
+        paths = [path for glob in _POLICY for path in sorted(_ROOT.glob(f"gpushard/core/{glob}"))]
+        codes = {str(path): self._compile(path) for path in paths}
+        loader = importlib.machinery.SourceFileLoader
         get_code = loader.get_code
-        loader.get_code = lambda s, name: code if Path(s.path) == clause[0] else get_code(s, name)
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        signal.alarm(_SECONDS)
-        os._exit(pytest.main(["-x", "-p", "no:cacheprovider", "--tb=no", "--noconftest", *_TESTS]))
-    return clause, os.waitpid(child, 0)[1] != 0
+        loader.get_code = lambda module, name: codes.get(module.path) or get_code(module, name)
+
+    def note(self, number, decides_if, value):
+        if bool(value) is decides_if:
+            self.decisive.add(number)
+        return value
+
+    def _compile(self, path):
+        self._path = path.relative_to(_ROOT)
+        tree = self.visit(ast.parse(path.read_text()))
+        return compile(ast.fix_missing_locations(tree), path, "exec")
+
+    def visit_BoolOp(self, node):
+        node.values = [self._switch(value, isinstance(node.op, ast.Or)) for value in node.values]
+        return node
+
+    def visit_If(self, node):
+        node.test = self.visit(node.test) if node.orelse else self._switch(node.test, True, "if ")
+        node.body, node.orelse = [*map(self.visit, node.body)], [*map(self.visit, node.orelse)]
+        return node
+
+    def _switch(self, clause, decides_if, prefix=""):
+        number = len(self.places)
+        self.places.append(f"{self._path}:{clause.lineno}: {prefix}{ast.unparse(clause)}")
+        text = f"switches.note({number}, {decides_if})"
+        text = f"{not decides_if} if switches.deleted == {number} else {text}"
+        switch = ast.parse(text, mode="eval").body
+        switch.orelse.args.append(self.visit(clause))
+        return switch
+
+
+_switches = Switches()
+_tests_of = defaultdict(list)
+"""For each clause, the tests in which it decides something, with their seconds."""
+
+
+def _fails(item):
+    failures = item.session.testsfailed
+    signal.alarm(_SECONDS_PER_TEST)
+    item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
+    signal.alarm(0)
+    return item.session.testsfailed > failures
+
+
+def _is_needed(number):
+    _switches.deleted = number
+    return any(_fails(item) for _, item in sorted(_tests_of[number], key=lambda test: test[0]))
+
+
+class _Deletions:
+    def __init__(self, names, jobs):
+        self._names, self._jobs = names, jobs
+
+    def pytest_report_teststatus(self):
+        return "", "", ""
+
+    def pytest_runtestloop(self, session):
+        for item in session.items:
+            _switches.decisive, began = set(), time.process_time()
+            if _fails(item):
+                pytest.exit(f"{item.nodeid} fails with no clause deleted")
+            for number in _switches.decisive:
+                _tests_of[number].append((time.process_time() - began, item))
+        places = _switches.places
+        chosen = [n for n, place in enumerate(places) if any(s in place for s in self._names)]
+        spare = 0
+        with get_context("fork").Pool(self._jobs) as pool:
+            for number, is_needed in zip(chosen, pool.imap(_is_needed, chosen), strict=True):
+                spare += not is_needed
+                if not is_needed:
+                    print(f"{places[number]} (decides in {len(_tests_of[number])} tests)")
+        pytest.exit(f"a test needs {len(chosen) - spare} of {len(chosen)} clauses", bool(spare))
 
 
 @click.command()
 @click.argument("names", nargs=-1)
 @click.option("--jobs", type=int, help="Processes.  [default: one a CPU]")
 def main(names, jobs):
-    """NAMES limits it to some files, such as ledger.py."""
-    paths = [path for pattern in _POLICY for path in sorted(_ROOT.glob(f"gpushard/core/{pattern}"))]
-    clauses = [c for path in paths if path.name in names or not names for c in clauses_of(path)]
-    unmissed = 0
-    with Pool(jobs) as pool:
-        for (path, _, _, line, text), is_missed in pool.imap(_is_missed, clauses):
-            unmissed += not is_missed
-            if not is_missed:
-                print(f"{path.relative_to(_ROOT)}:{line}: {text}", flush=True)
-    print(f"{len(clauses) - unmissed} of {len(clauses)} clauses are missed by a test")
-    raise SystemExit(bool(unmissed))
+    """NAMES limits it to clauses with that in their file, line or text, such as ledger.py."""
+    _switches.install()
+    signal.signal(signal.SIGALRM, lambda *_: pytest.fail("the test does not end"))
+    options = ["-q", "--tb=no", "-p", "no:cacheprovider", "--noconftest"]
+    raise SystemExit(pytest.main([*options, *_TESTS], [_Deletions(names or [""], jobs)]))
 
 
 if __name__ == "__main__":

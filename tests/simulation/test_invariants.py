@@ -10,14 +10,14 @@ PAST_FAILURES += (24836, 25001, 25553, 27572, 28975, 34364, 34514, 40836, 47097,
 PAST_FAILURES += (49585, 54274, 57754, 59788, 59964, 65162, 66490, 77934, 84503, 91856)
 
 
-@pytest.mark.parametrize("seeds", [PAST_FAILURES, range(300)], ids=["past failures", "first"])
-def test_the_core_keeps_its_invariants(seeds):
-    exit_codes = set()
-    for seed in seeds:
-        try:
-            exit_codes.add(Referee(random_scenario(seed)).play().stopped.exit_code)
-        except AssertionError as error:
-            pytest.fail(f"{error}; to see it: python -m tests.simulation replay {seed}")
+@pytest.mark.parametrize("seed", sorted({*range(300), *PAST_FAILURES}))
+def test_the_core_keeps_its_invariants(seed):
+    """To see a seed: python -m tests.simulation replay SEED"""
+    assert Referee(random_scenario(seed)).play().stopped
+
+
+def test_the_seeds_end_in_every_way():
+    exit_codes = {Referee(random_scenario(seed)).play().stopped.exit_code for seed in range(30)}
     assert {0, 1, 75} <= exit_codes
 
 

@@ -283,10 +283,13 @@ class Faults:
     def _examine(self, fault: _FaultState, attempt: AttemptState) -> bool:
         if attempt in fault.accused or attempt.found_no_device:
             return False
-        if attempt.is_lost and fault.kind is IncidentKind.STALL:
+        if attempt.is_lost and attempt.is_check and fault.kind is IncidentKind.STALL:
             return False  # It was its pool that had stopped answering.
         is_there = not fault.cards.isdisjoint(attempt.cards)
-        is_user = self._was_on_gpu(fault, attempt) and self._controls.may_use_gpu(attempt)
+        # The news that a lost attempt had opened the GPU may be lost with it.
+        is_user = attempt.is_lost or (
+            self._was_on_gpu(fault, attempt) and self._controls.may_use_gpu(attempt)
+        )
         if not ((is_there and is_user) or (attempt.looks_reset and (is_there or not fault.named))):
             return False
         company = self._company(fault, attempt)
@@ -314,6 +317,8 @@ class Faults:
                 return False
             if other.role is Role.PROBE:
                 return attempt.is_check and not is_beside
+            if other.role is Role.CONTROL and attempt.role is Role.PROBE:
+                return True  # One reset must not count against the card twice.
             is_stuck = other.role is Role.CONTROL and fault.kind is IncidentKind.STALL
             return self._was_on_gpu(fault, other) and not is_stuck
 

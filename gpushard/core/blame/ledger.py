@@ -131,10 +131,10 @@ class Ledger:
             self._void(attempt, VoidReason.VICTIM)
         elif attempt.phase is Phase.SENT_ALONE:
             self._void(attempt, VoidReason.UNCHECKED_TIMEOUT, Placement(crowd_limit=1))
+        elif placement := self._roomier(attempt, has_alternative):
+            self._void(attempt, VoidReason.OUT_OF_MEMORY, placement)
         elif attempt.role is not Role.TEST:
             self._wait(attempt, _Lane.DISCARDED)
-        elif attempt.ran_out_of_memory and (placement := self._roomier(attempt, has_alternative)):
-            self._void(attempt, VoidReason.OUT_OF_MEMORY, placement)
         else:
             self._wait(attempt, _Lane.FAILED if attempt.failed else _Lane.GOOD)
 
@@ -262,6 +262,8 @@ class Ledger:
 
     def _roomier(self, attempt: AttemptState, has_alternative: bool) -> Placement | None:
         """Half the company, then alone, then another card. None if that has all been tried."""
+        if attempt.is_check or not attempt.ran_out_of_memory:
+            return None
         avoid = self._queue.placement(attempt.test).avoid
         if attempt.crowd > 1:
             return Placement(attempt.crowd // 2, avoid)
