@@ -246,6 +246,7 @@ class Cards:
             self._faulted_controls.pop(attempt.pool.node, None)
             for card in attempt.cards:
                 state = self._cards[card]
+                state.strikes = 0
                 for control in [c for c in state.failed_controls if c.ended <= attempt.began]:
                     state.failed_controls.remove(control)
 
@@ -336,7 +337,7 @@ class Cards:
                 continue
             is_stuck = incident.kind is IncidentKind.STALL and card in incident.cards
             is_stuck &= self._checks.is_running(card) and self._checks.is_late(card)
-            if self.is_failing(card) or (is_stuck and self.alternatives(card)):
+            if self._cards[card].lone_failures > 1 or (is_stuck and self.alternatives(card)):
                 self._quarantine(card, "it was still failing its checks when the run ended")
 
     def _quarantine(self, card: GpuKey, reason: str) -> None:

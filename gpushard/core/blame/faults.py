@@ -287,7 +287,7 @@ class Faults:
             return False  # It was its pool that had stopped answering.
         is_there = not fault.cards.isdisjoint(attempt.cards)
         # The news that a lost attempt had opened the GPU may be lost with it.
-        is_user = attempt.is_lost or (
+        is_user = (attempt.is_lost and not self._cards.is_gone(attempt.pool)) or (
             self._was_on_gpu(fault, attempt) and self._controls.may_use_gpu(attempt)
         )
         if not ((is_there and is_user) or (attempt.looks_reset and (is_there or not fault.named))):
@@ -317,10 +317,10 @@ class Faults:
                 return False
             if other.role is Role.PROBE:
                 return attempt.is_check and not is_beside
-            if other.role is Role.CONTROL and attempt.role is Role.PROBE:
-                return True  # One reset must not count against the card twice.
-            is_stuck = other.role is Role.CONTROL and fault.kind is IncidentKind.STALL
-            return self._was_on_gpu(fault, other) and not is_stuck
+            if other.role is Role.CONTROL and is_beside:
+                # It came to check on a test; and one reset must not strike the card twice.
+                return attempt.role is Role.PROBE
+            return self._was_on_gpu(fault, other)
 
         return list(filter(counts, fault.present))
 
