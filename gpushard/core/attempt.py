@@ -13,6 +13,10 @@ from gpushard.model.suite import Result, TestId
 _ABORTS = frozenset({-6, 134, 250, -7, 135})
 TERMINATIONS = frozenset({-15, 143, -2, 130})
 
+Kind = str
+"""`ON_GPU` for a test that was seen with the GPU open, else the programs that it runs."""
+ON_GPU: Kind = "\0"
+
 _LOST = Result("LOST", failed=True)
 _NO_ENDING = AttemptEnded(0, Result("", failed=False))
 
@@ -57,6 +61,8 @@ class AttemptState(Struct, eq=False):
     """How many tests shared its card, itself included. 1 means that it was alone throughout."""
     slot_used_at: float = -inf
     """When it last held a GPU slot: infinite while it holds one."""
+    waited: float = 0.0
+    """For GPU slots."""
     has_opened_gpu: bool = False
     has_shared_gpu: bool = False
     """It had the GPU open while another test on its card did."""
@@ -68,6 +74,14 @@ class AttemptState(Struct, eq=False):
     @property
     def is_check(self) -> bool:
         return self.role is Role.CONTROL or self.role is Role.PROBE
+
+    @property
+    def kind(self) -> Kind:
+        return ON_GPU if self.has_opened_gpu else self.ending.programs
+
+    @property
+    def seconds(self) -> float:
+        return self.ended - self.began - self.waited
 
     @property
     def checked_from(self) -> float:

@@ -34,7 +34,8 @@ def _after_the_last_trial(core: Owners, plan: Plan) -> Why:
     if stops > 1:
         return StopReason.MAX_INCIDENTS, f"again {words}, so the fault follows the suite", 1
     if core.has_too_many_incidents():
-        return StopReason.MAX_INCIDENTS, f"{words}; --resume on another node", _INFRASTRUCTURE
+        advice = "--resume" if core.tally.left else "run the suite"
+        return StopReason.MAX_INCIDENTS, f"{words}; {advice} on another node", _INFRASTRUCTURE
     return StopReason.COMPLETE, "", 0
 
 

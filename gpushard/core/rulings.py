@@ -51,7 +51,7 @@ def _count(core: Owners, ruling: Ruling) -> None:
     elif (
         attempt.role is Role.CONTROL or (trial and trial.doubts)
     ) and not attempt.ran_out_of_memory:
-        if attempt.found_no_device:
+        if attempt.found_no_device and attempt.is_check:
             core.faults.check_failed(attempt.pool, attempt.began, "a test cannot open it", attempt)
         else:
             core.cards.control_failed(attempt)
@@ -67,7 +67,7 @@ def _note_pass(core: Owners, attempt: AttemptState) -> None:
     core.checks.note_pass(attempt)
     core.cards.note_pass(attempt)
     if attempt.role is Role.TEST and core.policy.recovers and core.checks.has_gpu(attempt.pool):
-        seconds, programs = attempt.ended - attempt.began, attempt.ending.programs
+        seconds, programs = attempt.seconds, attempt.ending.programs
         if core.controls.offer(attempt.test, seconds, programs, attempt.has_opened_gpu):
             core.attend_to_all()
 
@@ -110,8 +110,8 @@ def take_last_chance(core: Owners) -> None:
     ]
     for trial in lonely:
         _close(core, trial)
-    for card in [] if lonely else list(filter(core.cards.is_in_service, core.cards)):
-        core.ledger.settle(card, is_last_chance=True)
+    if not lonely:
+        core.ledger.settle_unchecked(list(filter(core.cards.is_in_service, core.cards)))
     if route(core) or lonely:
         core.agenda.wake_by(core.agenda.now)
     else:

@@ -11,8 +11,8 @@ from msgspec import Struct
 
 from gpushard.core import limits
 from gpushard.core.agenda import Agenda
-from gpushard.core.attempt import AttemptState, Role
-from gpushard.core.blame.controls import ON_GPU, Controls, Kind
+from gpushard.core.attempt import ON_GPU, AttemptState, Kind, Role
+from gpushard.core.blame.controls import Controls
 from gpushard.core.work.slots import Slots
 from gpushard.model.decisions import Noted
 from gpushard.model.events import ProbeOutcome
@@ -141,17 +141,14 @@ class Checks:
 
     def probe_passed(self, probe: AttemptState, outcome: ProbeOutcome) -> None:
         self._cards[probe.pool].probed_at = probe.began
-        self._probe_seconds = probe.ended - probe.began
+        self._probe_seconds = probe.seconds
         if outcome is ProbeOutcome.ONLY_OPENED:
             self._agenda.say_once(Noted(_NO_PROBE))
             self._without_probe.add(probe.pool.node)
 
     def note_pass(self, attempt: AttemptState) -> None:
         for state in map(self._cards.__getitem__, attempt.cards):
-            if attempt.role is Role.CONTROL:
-                kind = state.kind
-            else:
-                kind = ON_GPU if attempt.has_opened_gpu else attempt.ending.programs
+            kind = state.kind if attempt.role is Role.CONTROL else attempt.kind
             state.passed_at[kind] = max(state.passed_at.get(kind, -inf), attempt.began)
 
     def step_ended(self, step: AttemptState) -> None:

@@ -7,15 +7,11 @@ may be blind here, and a control is a test that runs the same programs as the on
 from collections import Counter, defaultdict
 
 from gpushard.core import limits
-from gpushard.core.attempt import AttemptState
+from gpushard.core.attempt import ON_GPU, AttemptState, Kind
 from gpushard.model.gpus import GpuKey
 from gpushard.model.plan import Plan
 from gpushard.model.suite import TestId
 
-Kind = str
-"""The programs that a test runs, or `ON_GPU`."""
-
-ON_GPU: Kind = "\0"
 _KEPT_PER_KIND = 16
 _GUESSES = 3
 

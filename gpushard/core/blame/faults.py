@@ -162,7 +162,7 @@ class Faults:
         if node in self._latest:
             self._stop_awaiting_a_name(self._latest[node])
         card = self._card(node, names[0]) if names else failed
-        incident = self._incident_to_join(node, card) or self._incidents.open(
+        incident = self._incident_to_join(node, card, kind) or self._incidents.open(
             kind, node, evidence, card, names[0] if names else None, is_named=bool(names)
         )
         present = [a for a in self._slots.running if a.pool.node == node]
@@ -205,12 +205,19 @@ class Faults:
         ended = (a for a in last.present if since < a.ended < inf and a.looks_reset)
         return [a for a in ended if a not in last.accused]
 
-    def _incident_to_join(self, node: int, card: GpuKey | None) -> IncidentState | None:
+    def _incident_to_join(
+        self, node: int, card: GpuKey | None, kind: IncidentKind
+    ) -> IncidentState | None:
         """Faults join an incident until the node, or the card that they name, works again."""
         own = self._cards.incident(card) if card else None
         if own is not None and card in own.cards:
             return own
-        return self._latest[node].incident if node in self._latest and self._is_out(node) else None
+        if (last := self._latest.get(node)) is None:
+            return None
+        # A probe can pass inside a reset's window. Only a test shows that it is over.
+        has_worked = any(self._checks.has_passed(c, last.at) for c in self._cards.on(node))
+        is_aftermath = kind is IncidentKind.FAILED_CHECK and bool(last.named) and not has_worked
+        return last.incident if is_aftermath or self._is_out(node) else None
 
     def enforce_deadlines(self) -> None:
         for fault in self._latest.values():
@@ -312,14 +319,14 @@ class Faults:
 
         def counts(other: AttemptState) -> bool:
             is_beside = not set(other.cards).isdisjoint(attempt.cards)
-            came_later = other.began >= attempt.ended and not other.looks_reset
+            came_later = attempt.ended <= other.began <= other.ended < inf and not other.looks_reset
             if other is attempt or came_later or (fault.named and not is_beside):
                 return False
             if other.role is Role.PROBE:
-                return attempt.is_check and not is_beside
+                return (attempt.is_check or other.looks_reset) and not is_beside
             if other.role is Role.CONTROL and is_beside:
-                # It came to check on a test; and one reset must not strike the card twice.
-                return attempt.role is Role.PROBE
+                is_user = self._controls.may_use_gpu(other) and fault.kind is not IncidentKind.STALL
+                return is_user or attempt.is_check  # One reset must not strike a card twice.
             return self._was_on_gpu(fault, other)
 
         return list(filter(counts, fault.present))

@@ -7,7 +7,7 @@
 """
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from enum import Enum, auto
 from itertools import islice
 from math import inf
@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from gpushard.core import limits
 from gpushard.core.agenda import Agenda
-from gpushard.core.attempt import AttemptState, Phase, Role
+from gpushard.core.attempt import ON_GPU, AttemptState, Kind, Phase, Role
 from gpushard.core.blame.checks import Checks
 from gpushard.core.blame.controls import Controls
 from gpushard.core.work.queue import Placement, Queue
@@ -65,10 +65,12 @@ class Ledger:
         self._voids: dict[TestId, Counter[VoidReason]] = defaultdict(Counter)
         self._rulings: deque[Ruling] = deque()
         self._expired: dict[GpuKey, AttemptState] = {}
-        self._has_reached_a_gpu = False
+        self._reached_a_gpu: set[Kind] = set()
 
     def take_plan(self, plan: Plan) -> None:
-        self._has_reached_a_gpu |= bool(plan.earlier.passes)
+        self._reached_a_gpu.update(
+            ON_GPU if p.opened_gpu else p.programs for p in plan.earlier.passes
+        )
         for test, reason in plan.earlier.voids:
             self._voids[test][reason] += 1
 
@@ -104,8 +106,14 @@ class Ledger:
         return next((a for a in attempts if a.phase is Phase.EXPIRED and a.ended >= since), None)
 
     def finds_every_gpu_closed(self, attempt: AttemptState) -> bool:
+        """Tests of other programs may need no GPU, so they can only outvote one failure."""
         is_blind = self._policy.recovers and not self._checks.has_probe(attempt.pool)
-        return attempt.found_no_device and is_blind and not self._has_reached_a_gpu
+        if not (attempt.found_no_device and is_blind):
+            return False
+        if self._reached_a_gpu & {ON_GPU, attempt.ending.programs}:
+            return False
+        shut_out = sum(VoidReason.NO_DEVICE in voids for voids in self._voids.values())
+        return not (attempt.failed and shut_out == 1 and self._reached_a_gpu)
 
     def lacks_control(self, attempt: AttemptState) -> bool:
         return not self._checks.has_control(attempt.pool, attempt)
@@ -123,8 +131,8 @@ class Ledger:
         """For an attempt that has just ended. `has_alternative`: another card could take it."""
         if attempt.phase is Phase.EXPIRED:
             self._expired[attempt.pool] = attempt
-        if attempt.ending.statuses and self._controls.may_use_gpu(attempt):
-            self._has_reached_a_gpu |= not (attempt.found_no_device or attempt.is_lost)
+        if attempt.ending.statuses and not (attempt.found_no_device or attempt.is_lost):
+            self._reached_a_gpu.add(attempt.kind)
         if attempt.phase is Phase.EXPIRED or attempt.is_plain or not self._policy.recovers:
             self._count(attempt)
         elif is_spoiled or attempt.phase is Phase.ABORTED:
@@ -152,16 +160,22 @@ class Ledger:
         for attempt in self._waiting.pop(card, {}).get(_Lane.OVERDUE, ()):
             self._slots.kill(attempt)
 
-    def settle(self, card: GpuKey, *, is_last_chance: bool = False) -> None:
-        """Rules on all that the card's checks now cover. `is_last_chance`: no control will come."""
+    def settle(self, card: GpuKey, last_chance: _Lane | None = None) -> None:
+        """Rules on all that the card's checks now cover."""
         lanes = self._waiting.get(card, {})
         for lane, attempts in list(lanes.items()):
-            while attempts and self._settles(attempts[0], lane, is_last_chance):
+            while attempts and self._settles(attempts[0], lane, lane is last_chance):
                 attempts.popleft()
             if not attempts:
                 del lanes[lane]
         if not lanes:
             self._waiting.pop(card, None)
+
+    def settle_unchecked(self, cards: Collection[GpuKey]) -> None:
+        """No control will come. Failures go first, since a second look at one may yet pass."""
+        lane = _Lane.FAILED if any(map(self.failures, cards)) else _Lane.GOOD
+        for card in cards:
+            self.settle(card, lane)
 
     def settle_failures(self, card: GpuKey, before: float) -> None:
         """The run is being cut short. Failures stand if they wait only for a first control."""

@@ -45,24 +45,26 @@ class Trial(Struct, eq=False):
 
     @property
     def avoid(self) -> set[GpuKey]:
-        return self.doubts or {card for _, card in self.faults[-1:]}
+        """The cards where it last met trouble. A repeat that fails may not reach the hang."""
+        failed_on = {run.pool for run in self.runs if run.failed}
+        return self.doubts or failed_on or {card for _, card in self.faults[-1:]}
 
     @property
     def has_repeated(self) -> bool:
-        return self._is_enough(self.runs)
-
-    def _is_enough(self, runs: Sequence[AttemptState]) -> bool:
+        """Once is enough if guilty tests explain all of its faults."""
         is_explained = self.faults and all(i.blame is Blame.TEST for i, _ in self.faults)
-        seconds = sum(run.ended - run.began for run in runs)
-        enough = 1 if is_explained and not self.earlier_faults else limits.TRIAL_RUNS
-        return len(runs) >= enough or seconds >= limits.TRIAL_SECONDS
+        return bool(self.runs) if is_explained and not self.earlier_faults else _suffice(self.runs)
 
     @property
     def has_had_company(self) -> bool:
         """A partner may miss it on the GPU, so it gets as many tries as it had repeats."""
         if any(r.has_shared_gpu or (r.crowd > 1 and not r.has_opened_gpu) for r in self.runs):
             return True
-        return self._is_enough(self.runs[len(self.runs) // 2 :]) and len(self.runs) > 1
+        return _suffice(self.runs[len(self.runs) // 2 :]) and len(self.runs) > 1
+
+
+def _suffice(runs: Sequence[AttemptState]) -> bool:
+    return len(runs) >= limits.TRIAL_RUNS or sum(r.seconds for r in runs) >= limits.TRIAL_SECONDS
 
 
 class Trials:
@@ -117,8 +119,9 @@ class Trials:
         if trial.fault_count < limits.FAULTS_TO_CONVICT or attempt.role is Role.CONTROL:
             return  # A control also runs on cards that are out of service.
         # A partner starts after its suspect, and what it meets there is not held against it.
-        if len(company) == 1 and not company[0].is_check and attempt.id < company[0].id:
+        if len(company) == 1 and attempt.id < company[0].id:
             trial.partners.add(company[0].test)
+            self._controls.distrust(company[0].test, attempt.pool)
         is_only_card = len({card for _, card in trial.faults}) == 1
         needed = limits.FAULTS_TO_CONVICT + (is_only_card and trial.has_passed)
         if len(trial.partners) >= limits.PARTNERS_TO_CONVICT:

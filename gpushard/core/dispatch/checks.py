@@ -35,7 +35,10 @@ def start_checks(core: Owners, card: GpuKey) -> bool:
     if is_out and not core.cards.may_run_control(card):
         return False
     since = core.cards.control_wanted_since(card) if is_out else _stalled_at(core, card)
-    is_pressing = is_out or awaits_last_word(core, card) or _holds_up_a_trial(core, card)
+    verdicts = _ends_of_waiting_verdicts(core, card)
+    if not all(core.agenda.has_come(ended + limits.NEWS_SECONDS) for ended in verdicts):
+        return False  # If a suspect has just reset the card, it must have been alone there.
+    is_pressing = is_out or awaits_last_word(core, card) or bool(verdicts)
     doubted = core.ledger.control_wanted_for(card, is_pressing=is_pressing)
     is_blocked = core.checks.control(card, doubted.checked_from if doubted else since, doubted)
     if is_blocked and is_out:
@@ -43,9 +46,9 @@ def start_checks(core: Owners, card: GpuKey) -> bool:
     return is_blocked
 
 
-def _holds_up_a_trial(core: Owners, card: GpuKey) -> bool:
+def _ends_of_waiting_verdicts(core: Owners, card: GpuKey) -> list[float]:
     attempts = filter(None, (core.slots.unsettled(trial.test) for trial in core.trials.open))
-    return any(a.role is Role.TEST and a.pool == card and a.ended < inf for a in attempts)
+    return [a.ended for a in attempts if a.role is Role.TEST and a.pool == card and a.ended < inf]
 
 
 def _stalled_at(core: Owners, card: GpuKey) -> float:

@@ -165,6 +165,7 @@ class Slots:
         """The clock stands still while a test waits for a slot."""
         since = self._rooms[attempt.pool].waiters.pop(attempt, None)
         if since is not None and attempt.phase is Phase.RUNNING:
+            attempt.waited += self._agenda.now - since
             attempt.deadline += self._agenda.now - since
             self._agenda.wake_by(attempt.deadline)
 
