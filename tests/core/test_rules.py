@@ -360,6 +360,11 @@ class TestCards:
         desk.wait(25)
         assert (desk.stopped.exit_code, desk.of(decisions.Blamed)) == (75, [])
 
+    def test_if_the_probe_hangs_on_every_card_none_is_blamed(self):
+        desk = Desk(4, gpus=3, probe=None)
+        desk.wait(250)
+        assert (desk.stopped.exit_code, desk.of(decisions.Blamed)) == (75, [])
+
     def test_three_failed_controls_give_the_node_up_with_the_last_ones_words(self):
         desk = Desk(4)
         for test in range(3):

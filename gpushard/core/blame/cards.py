@@ -174,12 +174,13 @@ class Cards:
         elif self._alone_keeps_faulting(card):
             self._quarantine(card, "it keeps faulting under tests that pass on other GPUs")
         elif self._pools.is_ready(card) and checks.probed_at(card) >= state.since:
-            if state.needs_control and checks.has_passed(card, state.since):
-                self._put_in_service(card, "a test that had passed passes again")
-            elif self._awaits_control(card):
+            has_passed = state.needs_control and checks.has_passed(card, state.since)
+            if self._awaits_control(card) and not has_passed:
                 pass
             elif self._fails_every_control(card):
                 self._clear(card)
+            elif has_passed:
+                self._put_in_service(card, "a test that had passed passes again")
             else:
                 detail = "the probe passes" if checks.has_probe(card) else "the device opens"
                 self._put_in_service(card, detail)
@@ -248,8 +249,11 @@ class Cards:
             for card in attempt.cards:
                 state = self._cards[card]
                 state.strikes = 0
-                for control in [c for c in state.failed_controls if c.ended <= attempt.began]:
-                    state.failed_controls.remove(control)
+                state.failed_controls = [
+                    c
+                    for c in state.failed_controls
+                    if not self._checks.has_passed(card, c.ended, c)
+                ]
 
     def check_failed(self, card: GpuKey, began: float, detail: str) -> None:
         state = self._cards[card]
@@ -259,10 +263,13 @@ class Cards:
             return
         reason = f"it was not back after {self._policy.recovery_timeout:g} s: {detail}"
         others = [other for other in self.on(card.node) if other != card]
-        if others and all(self._cards[other].failing_since < inf for other in others):
+        if others and all(map(self._has_yet_to_recover, others)):
             self.retire(card.node, f"no GPU of the node works; the first failed because {reason}")
         else:
             self._quarantine(card, reason)
+
+    def _has_yet_to_recover(self, card: GpuKey) -> bool:
+        return self._cards[card].failing_since < inf or self._checks.probed_at(card) == -inf
 
     def gave_no_verdict(self, step: AttemptState, detail: str) -> None:
         """A check never competes with tests: beside them, it waits until one of them ends."""

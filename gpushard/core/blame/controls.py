@@ -35,7 +35,8 @@ class Controls:
         if not self._is_blind:
             return [ON_GPU]
         programs = attempt.ending.programs if attempt else ""
-        if attempt and programs and (attempt.lines or programs in self._passes):
+        met_the_gpu = attempt and (attempt.lines or attempt.ending.hides_failures)
+        if programs and (met_the_gpu or programs in self._passes):
             return [programs]
         return [kind for kind, _ in self._passes.most_common(_GUESSES)]
 
