@@ -70,6 +70,10 @@ def earlier_work(log: RunLog) -> Earlier:
 
 
 def _open_trials(log: RunLog) -> frozenset[TestId]:
+    """A node that was given up explains its controls' faults, but a suspect may have broken it."""
     assert log.plan is not None
     tests = log.on_trial.intersection(log.plan.selected)
+    ran = [start for start in log.starts if start.attempts]
+    if ran and ran[-1].stopped is not None and ran[-1].stopped.reason is StopReason.NO_GPU_LEFT:
+        tests -= log.finals.keys()
     return frozenset(t for t in tests if t not in log.finals or not log.finals[t].failed)

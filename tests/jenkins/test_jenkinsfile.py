@@ -56,7 +56,8 @@ def test_a_nightly_goes_on_from_where_its_node_died(job):
     spare = job.add_node("spare")
     build = job.build(NIGHTLY=True)
     assert (build.result, build.nodes) == ("UNSTABLE", ["dying (rack 1)", "spare"]), build
-    assert spare.record().runs_per_label() in ({"a-random": 1}, {"b-random": 1})
+    (runs_of_the_unfinished_test,) = spare.record().runs_per_label().values()
+    assert runs_of_the_unfinished_test >= 5  # Its trial: it may be what broke the other node.
     assert build.runs == [ROW, "gfx1100-random"]
     assert [build.summary(run)["counts"] for run in build.runs] == [{"PASS": 2}] * 2
     assert build.published == ["a.test", "a.test", "b.test", "b.test"]

@@ -114,16 +114,15 @@ def _has_place(core: Owners, card: GpuKey, per_card: float) -> bool:
 
 
 def _is_quiet(core: Owners, card: GpuKey) -> bool:
-    """Nothing runs or is about to, and nothing that has ended could still be blamed."""
     if core.slots.tests_on(card) or core.checks.runs_a_control(card):
         return False
-    return all(
-        _is_stuck(core, a) and not core.ledger.is_recent(a) for a in core.ledger.waiting(card)
-    )
+    return all(_is_stuck(core, attempt) for attempt in core.ledger.waiting(card))
 
 
 def _is_stuck(core: Owners, waiting: AttemptState) -> bool:
-    """Whether no control can run for it before other tests have."""
+    """Whether no news of it can come, and no control can run for it before other tests have."""
+    if core.ledger.is_recent(waiting):
+        return False
     return core.ledger.lacks_control(waiting) or core.cards.waits_for_suspects(waiting.pool)
 
 
