@@ -119,12 +119,11 @@ class Ledger:
         return not self._checks.has_control(attempt.pool, attempt)
 
     def is_about_to_rule(self) -> bool:
-        """Whether some result waits for anything but a control that does not exist."""
-        return any(
-            not (self._is_probed(attempt) and self.lacks_control(attempt))
+        """Whether some lane waits for anything but a control that does not exist."""
+        return not all(
+            self.lacks_control(attempts[0]) and all(map(self._is_probed, reversed(attempts)))
             for lanes in self._waiting.values()
             for attempts in lanes.values()
-            for attempt in (attempts[0], attempts[-1])
         )
 
     def judge(self, attempt: AttemptState, *, is_spoiled: bool, has_alternative: bool) -> None:
