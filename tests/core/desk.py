@@ -11,6 +11,7 @@ from gpushard.model.suite import Result, Test
 
 NO_DEVICE = Fault(FaultClass.AMBIGUOUS, "no device", no_device=True)
 NO_MEMORY = Fault(FaultClass.RESOURCE, "out of memory")
+NO_PROBE = ProbeOutcome.ONLY_OPENED
 _STEP = 0.01
 
 
@@ -124,3 +125,19 @@ class Desk:
     def health(self, gpu):
         changes = [c for c in self.of(decisions.HealthChanged) if c.gpu.gpu == gpu]
         return changes[-1].health.value
+
+
+def controls(desk):
+    return [start.test for start in desk.of(commands.StartAttempt) if start.control]
+
+
+def reasons(desk):
+    return [void.reason for void in desk.of(decisions.Voided)]
+
+
+def suspects(desk):
+    return [suspicion.test for suspicion in desk.of(decisions.Suspected)]
+
+
+def convicted(desk):
+    return [conviction.test for conviction in desk.of(decisions.Convicted)]

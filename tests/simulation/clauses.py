@@ -19,12 +19,12 @@ import pytest
 
 _ROOT = Path(__file__).parents[2]
 _POLICY = ("blame/*.py", "dispatch/*.py", "attempt.py", "rulings.py")
-_TESTS = ("tests/core/test_rules.py", "tests/simulation")
+_TESTS = ("tests/core/rules", "tests/simulation")
 _SECONDS_PER_TEST = 20
 
 
 class Switches(ast.NodeTransformer):
-    """`places` has the file, line and text of each clause. `deleted` is an index into it."""
+    """`places` has the place and text of each clause. `deleted` is an index into it."""
 
     def __init__(self):
         self.places, self.deleted, self.decisive = [], None, set()
@@ -47,6 +47,10 @@ class Switches(ast.NodeTransformer):
         tree = self.visit(ast.parse(path.read_text()))
         return compile(ast.fix_missing_locations(tree), path, "exec")
 
+    def visit_FunctionDef(self, node):
+        self._function = node.name
+        return self.generic_visit(node)
+
     def visit_BoolOp(self, node):
         node.values = [self._switch(value, isinstance(node.op, ast.Or)) for value in node.values]
         return node
@@ -58,7 +62,9 @@ class Switches(ast.NodeTransformer):
 
     def _switch(self, clause, decides_if, prefix=""):
         number = len(self.places)
-        self.places.append(f"{self._path}:{clause.lineno}: {prefix}{ast.unparse(clause)}")
+        self.places.append(
+            f"{self._path}:{clause.lineno} {self._function}: {prefix}{ast.unparse(clause)}"
+        )
         text = f"switches.note({number}, {decides_if})"
         text = f"{not decides_if} if switches.deleted == {number} else {text}"
         switch = ast.parse(text, mode="eval").body
@@ -112,12 +118,13 @@ class _Deletions:
 @click.command()
 @click.argument("names", nargs=-1)
 @click.option("--jobs", type=int, help="Processes.  [default: one a CPU]")
-def main(names, jobs):
-    """NAMES limits it to clauses with that in their file, line or text, such as ledger.py."""
+@click.option("--tests", multiple=True, default=_TESTS, help="Runs only these.")
+def main(names, jobs, tests):
+    """NAMES limits it to clauses with that in their place or text, such as ledger.py."""
     _switches.install()
     signal.signal(signal.SIGALRM, lambda *_: pytest.fail("the test does not end"))
     options = ["-q", "--tb=no", "-p", "no:cacheprovider", "--noconftest"]
-    raise SystemExit(pytest.main([*options, *_TESTS], [_Deletions(names or [""], jobs)]))
+    raise SystemExit(pytest.main([*options, *tests], [_Deletions(names or [""], jobs)]))
 
 
 if __name__ == "__main__":

@@ -7,25 +7,16 @@ from gpushard.model.decisions import StopReason, VoidReason
 from gpushard.model.events import ProbeOutcome
 from gpushard.model.gpus import Fault, FaultClass
 from gpushard.model.plan import Earlier
-from tests.core.desk import NO_DEVICE, NO_MEMORY, Desk
-
-NO_PROBE = ProbeOutcome.ONLY_OPENED
-
-
-def controls(desk):
-    return [start.test for start in desk.of(commands.StartAttempt) if start.control]
-
-
-def reasons(desk):
-    return [void.reason for void in desk.of(decisions.Voided)]
-
-
-def suspects(desk):
-    return [suspicion.test for suspicion in desk.of(decisions.Suspected)]
-
-
-def convicted(desk):
-    return [conviction.test for conviction in desk.of(decisions.Convicted)]
+from tests.core.desk import (
+    NO_DEVICE,
+    NO_MEMORY,
+    NO_PROBE,
+    Desk,
+    controls,
+    convicted,
+    reasons,
+    suspects,
+)
 
 
 class TestWhatCounts:
