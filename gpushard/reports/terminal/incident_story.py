@@ -133,7 +133,7 @@ def _health_news(outage: Outage, health: Health) -> str | None:
     if health is Health.QUARANTINED and alike == _TOLD_ONE_BY_ONE + 1:
         return "more GPUs are quarantined; summary.json will list them"
     if health is Health.RETIRED and alike == 1:
-        return f"{incident.host} takes no more tests"
+        return f"the node {incident.host} takes no more tests"
     if health is Health.IN_SERVICE and outage.ended == outage.start.last_seconds:
         return _return_news(incident, outage, name)
     return None

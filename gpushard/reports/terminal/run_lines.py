@@ -54,11 +54,12 @@ def opening(log: RunLog, notes: Sequence[str]) -> list[str]:
     assert plan is not None
     if is_quiet(log):
         return []
+    found = len(plan.manifest.tests)
     lines = [
         f"lit {plan.manifest.lit_release}: {start.record.settings.lit.script}",
         *pools(start.nodes, plan.capacities),
         *(f"note: {note}" for note in notes),
-        f"{len(plan.manifest.tests)} tests found, {len(plan.selected)} selected{_left_out(log)}",
+        f"{found} test{'s' * (found != 1)} found, {len(plan.selected)} selected{_left_out(log)}",
     ]
     if len(log.starts) > 1:
         changed = f", {len(plan.reopened)} of them again because their file has changed"
