@@ -97,7 +97,7 @@ class Cards:
 
     def _fails_every_control(self, card: GpuKey) -> bool:
         failed = self._cards[card].failed_controls
-        return bool(failed) and len({c.test for c in failed}) >= limits.FAILED_CONTROLS_PER_CARD
+        return len({c.test for c in failed}) >= limits.FAILED_CONTROLS_PER_CARD
 
     def is_due_back(self, card: GpuKey) -> bool:
         """Whether it is out, and nothing but its next check keeps it so."""
@@ -121,7 +121,7 @@ class Cards:
         return any(self.is_in_service(other) or self.is_due_back(other) for other in others)
 
     def why_none_is_left(self) -> str | None:
-        return self._last_cause if self._last_cause and not any(self) else None
+        return None if any(self) else self._last_cause
 
     def may_load(self, card: GpuKey) -> bool:
         """A config may need the GPU, so after a fault the pool waits for a good probe."""
@@ -163,7 +163,7 @@ class Cards:
         state, checks = self._cards[card], self._checks
         if state.health is Health.IN_SERVICE:
             self._slots.grant_slots(card)
-        elif state.health in _GONE or self._slots.is_ending_some(card):
+        elif self._slots.is_ending_some(card):
             pass  # Their end may be what frees the card, or what resets it.
         elif self._fails_every_control(card) and all(map(self.is_failing, self.on(card.node))):
             self.retire(card.node, _words_for_a_sick_node(state.failed_controls[-1]))
@@ -174,7 +174,7 @@ class Cards:
         elif self._alone_keeps_faulting(card):
             self._quarantine(card, "it keeps faulting under tests that pass on other GPUs")
         elif self._pools.is_ready(card) and checks.probed_at(card) >= state.since:
-            has_passed = state.needs_control and checks.has_passed(card, state.since)
+            has_passed = checks.has_passed(card, state.since)
             if self._awaits_control(card) and not has_passed:
                 pass
             elif self._fails_every_control(card):
@@ -228,7 +228,7 @@ class Cards:
 
     def _alone_keeps_faulting(self, card: GpuKey) -> bool:
         named = [i for i in self._incidents.unexplained() if i.node == card.node and i.cards]
-        if len(named) < limits.INCIDENTS_PER_CARD or any(i.cards != {card} for i in named):
+        if any(i.cards != {card} for i in named):
             return False
         shown = sum(self._trials.have_passed_elsewhere(incident, card) for incident in named)
         return shown >= limits.INCIDENTS_PER_CARD and bool(self.alternatives(card))
@@ -361,8 +361,8 @@ class Cards:
             self._remove(card, Health.RETIRED, reason)
 
     def _remove(self, card: GpuKey, health: Health, reason: str) -> None:
-        self._change(card, health, reason)
         self._by_node[card.node] = [other for other in self.on(card.node) if other != card]
+        self._change(card, health, reason)
         self._checks.start_over(card, 0)
         self._pools.stop(card)
         self._ledger.void_waiting(card)
@@ -380,7 +380,7 @@ class Cards:
         state = self._cards[card]
         state.health = health
         self._with_some_out.add(card.node)
-        if all(self.is_in_service(other) or self.is_gone(other) for other in self.on(card.node)):
+        if all(map(self.is_in_service, self.on(card.node))):
             self._with_some_out.remove(card.node)
         self._agenda.emit(HealthChanged(card, health, reason, _id(state.incident)))
 
