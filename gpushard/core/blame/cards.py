@@ -43,7 +43,7 @@ class _CardState(Struct):
     """There is something against it, and it was not merely near a reset."""
     failing_since: float = inf
     lone_failures: int = 0
-    """Checks that it has failed while a neighbour was in service."""
+    """Checks that it has failed while a neighbour worked."""
     strikes: int = 0
     failed_controls: list[AttemptState] = []
     """Since a test last passed on it."""
@@ -295,15 +295,18 @@ class Cards:
         state, now = self._cards[card], self._agenda.now
         self._agenda.emit(CheckConcluded(card, False, detail, _id(state.incident)))
         state.since, state.failing_since = now, min(state.failing_since, now)
-        state.lone_failures += any(
-            self.is_in_service(other) and self._cards[other].since <= began
-            for other in self.on(card.node)
-        )
+        others = (other for other in self.on(card.node) if other != card)
+        state.lone_failures += any(self._has_worked_since(other, began) for other in others)
         longest = limits.PATIENCE_SECONDS if self.is_failing(card) else limits.LATE_SECONDS / 2
         self._checks.start_over(card, max(pause, min((now - state.failing_since) / 8, longest)))
         if self.is_failing(card):
             self._clear(card)
         return now >= state.failing_since + self._policy.recovery_timeout
+
+    def _has_worked_since(self, card: GpuKey, time: float) -> bool:
+        if self.waits_for_suspects(card):  # Perhaps for the very neighbour that is failing.
+            return -inf < self._checks.probed_at(card) <= time
+        return self.is_in_service(card) and self._cards[card].since <= time
 
     def control_failed(self, control: AttemptState) -> None:
         """It failed by itself, with no fault. That alone says nothing against the card."""

@@ -238,6 +238,14 @@ class TestNamedAgain:
         desk.wait(2)
         assert desk.gpu_of(0) == 0
 
+    def test_it_does_not_wait_out_the_recovery_timeout_of_a_dead_neighbour(self):
+        desk = Desk(1, gpus=2)
+        desk.probes[1] = UNHEALTHY
+        for _ in range(2):
+            desk.hangs(0)
+            desk.wait(2)
+        assert desk.gpu_of(0) == 0
+
     def test_its_recovery_timeout_runs_while_they_are_elsewhere(self):
         desk = Desk(1, gpus=2, recovery_timeout=20)
         resets(desk, 0)
