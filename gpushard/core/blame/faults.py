@@ -123,16 +123,19 @@ class Faults:
         self, card: GpuKey, began: float, detail: str, step: AttemptState | None = None
     ) -> None:
         """It is a new fault unless the card is known to be out, and has not opened since."""
-        fault, is_overdue = self._latest.get(card.node), step is not None and step.ended == inf
-        is_probe = step is not None and step.role is Role.PROBE and not is_overdue
-        is_reset = is_probe and step is not None and step.looks_reset
-        has_opened = is_probe and self._checks.probed_at(card) > -inf
-        if fault is None or self._cards.incident(card) is None or is_reset or has_opened:
+        is_overdue = step is not None and step.ended == inf
+        has_opened = self._checks.probed_at(card) > -inf
+        if self._cards.incident(card) is None or (
+            step is not None
+            and step.role is Role.PROBE
+            and not is_overdue
+            and (step.looks_reset or has_opened)
+        ):
             kind = IncidentKind.STALL if is_overdue else IncidentKind.FAILED_CHECK
             kind = kind if step else IncidentKind.POOL_LOST
             self._begin(card.node, kind, detail, [card.gpu] * is_overdue, card, step)
-        elif step is not None and step.role is Role.CONTROL:
-            self._controls.distrust(step.test, card)
+        elif step is not None:
+            self._controls.distrust(step.test, card)  # A probe's number is no test's.
         if not self._cards.is_gone(card):
             self._cards.check_failed(card, began, detail)
 
@@ -168,11 +171,11 @@ class Faults:
         present = [a for a in self._slots.running if a.pool.node == node]
         present += [a for c in cards for a in self._ledger.waiting(c) if self._ledger.is_recent(a)]
         present += self._outlived_the_last_fault(node)
-        present += [step] if step is not None and step not in present else []
+        present += [step] if step else []
         fault = self._latest[node] = _FaultState(incident, kind, self._agenda.now, present)
         for attempt in (*present, *(a for c in cards for a in self._ledger.waiting(c))):
-            is_ours = attempt.role is not Role.PROBE and self._slots.unsettled(attempt.test)
-            if is_ours is attempt and not (attempt.phase.is_ending and attempt in self._spoiled):
+            is_unsettled = self._slots.unsettled(attempt.test) is attempt
+            if is_unsettled and not (attempt.phase.is_ending and attempt in self._spoiled):
                 self._spoiled[attempt] = fault
         if kind in _KINDS.values():
             self._agenda.emit(ResetCounted(incident.id, evidence))
@@ -221,7 +224,7 @@ class Faults:
 
     def enforce_deadlines(self) -> None:
         for fault in self._latest.values():
-            if fault.held is not None and self._agenda.has_come(fault.at + limits.NEWS_SECONDS):
+            if self._agenda.has_come(fault.at + limits.NEWS_SECONDS):
                 self._stop_awaiting_a_name(fault)
 
     def may_yet_accuse(self) -> bool:

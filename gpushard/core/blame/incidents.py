@@ -61,7 +61,7 @@ class Incidents:
 
     def name(self, incident: IncidentState, card: GpuKey | None, index: int | None) -> None:
         """A line has the last word over failed checks. With no card, it was another job's."""
-        if not (incident.is_named and (incident.cards or card is None)):
+        if not (incident.is_named and incident.cards):
             incident.is_named = True
             self._locate(incident, {card} if card else set(), index)
         elif card is not None:
