@@ -74,7 +74,7 @@ class Checks:
         if state.probed_at == inf:
             return True
         has_any = any(state.passed_at.get(kind, -inf) >= since for kind in kinds)
-        return has_any and not (len(kinds) > 1 and self._wanted(card, since, doubted))
+        return has_any and not self._wanted(card, since, doubted)
 
     def _wanted(
         self, card: GpuKey, since: float, doubted: AttemptState | None

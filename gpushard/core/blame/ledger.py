@@ -275,7 +275,7 @@ class Ledger:
 
     def _roomier(self, attempt: AttemptState, has_alternative: bool) -> Placement | None:
         """Half the company, then alone, then another card. None if that has all been tried."""
-        if attempt.is_check or not attempt.ran_out_of_memory:
+        if not attempt.ran_out_of_memory:
             return None
         avoid = self._queue.placement(attempt.test).avoid
         if attempt.crowd > 1:
