@@ -149,7 +149,7 @@ class Trials:
     def drop_doubts(self, trial: Trial) -> None:
         """No card is left on which the control could show a difference."""
         trial.doubts = set()
-        if not trial.faults:
+        if not trial.fault_count:
             self.close(trial)
 
     def _reopen(self, test: TestId) -> Trial:
@@ -182,10 +182,8 @@ class Trials:
             self._agenda.emit(Cleared(trial.test))
         if trial.verdict is not None:
             self._tally.finalize(trial.verdict.attempt, trial.verdict.overruling)
-        elif self._tally.is_left(trial.test) and self._slots.unsettled(trial.test) is None:
-            self._queue.put(trial.test)
         doubts, trial.doubts, trial.verdict = trial.doubts, set(), None
-        if not (doubts and trial.runs and all(run.is_plain for run in trial.runs)):
+        if not (doubts and all(run.is_plain for run in trial.runs)):
             return set()
         self._controls.restore(trial.test)
         return {card for card in doubts if all(run.pool.node == card.node for run in trial.runs)}

@@ -25,9 +25,7 @@ def start_checks(core: Owners, card: GpuKey) -> bool:
     since = max(core.cards.probe_wanted_since(card), core.pools.unchecked_since(card))
     since = max(since, core.checks.asked_at(card), _load_probe_due(core, card))
     is_busy = bool(core.slots.tests_on(card))
-    if core.ledger.is_waiting(card) and (
-        not is_busy or core.agenda.has_come(core.checks.probed_at(card) + limits.RECHECK_SECONDS)
-    ):
+    if not is_busy or core.agenda.has_come(core.checks.probed_at(card) + limits.RECHECK_SECONDS):
         since = max(since, core.ledger.probe_wanted_since(card))
     core.checks.probe(card, since)
     if not core.pools.is_ready(card):
@@ -38,7 +36,7 @@ def start_checks(core: Owners, card: GpuKey) -> bool:
     verdicts = _ends_of_waiting_verdicts(core, card)
     if not all(core.agenda.has_come(ended + limits.NEWS_SECONDS) for ended in verdicts):
         return False  # If a suspect has just reset the card, it must have been alone there.
-    is_pressing = is_out or awaits_last_word(core, card) or bool(verdicts)
+    is_pressing = awaits_last_word(core, card) or bool(verdicts)
     doubted = core.ledger.control_wanted_for(card, is_pressing=is_pressing)
     is_blocked = core.checks.control(card, doubted.checked_from if doubted else since, doubted)
     if is_blocked and is_out:

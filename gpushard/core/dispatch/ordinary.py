@@ -15,7 +15,7 @@ def fill(core: Owners) -> None:
         return
     loads = [(len(core.slots.tests_on(card)), card) for card in open_cards(core)]
     heapify(loads)
-    while loads and core.queue:
+    while loads:
         load, card = heappop(loads)
         test = core.queue.take(partial(suits, core, card)) if core.slots.has_room(card) else None
         if test is not None:

@@ -54,7 +54,7 @@ def _must_yield(core: Owners, trial: Trial) -> bool:
     """It needs a control, a partner or a card's return, and only other work can bring those."""
     attempt = core.slots.unsettled(trial.test)
     if attempt is not None:
-        return attempt.role is Role.TEST and attempt.ended < inf and _is_stuck(core, attempt)
+        return _is_stuck(core, attempt)
     return trial.has_repeated and not set(_partners(core, trial)) - trial.partners
 
 
@@ -138,7 +138,7 @@ def _partners(core: Owners, trial: Trial) -> list[TestId]:
 def _keep_company(core: Owners, trial: Trial) -> None:
     """A partner runs again and again beside the suspect's run in company, for a minute."""
     attempt = core.slots.unsettled(trial.test)
-    if attempt is None or attempt.role is not Role.REPEAT or not trial.has_repeated:
+    if attempt is None or not trial.has_repeated:
         return
     if core.agenda.now > attempt.began + limits.TRIAL_SECONDS:
         return
@@ -149,6 +149,6 @@ def _keep_company(core: Owners, trial: Trial) -> None:
         and is_open(core, card)
     ):
         partners = list(filter(core.slots.may_start, _partners(core, trial)))
-        if partners and not attempt.phase.is_ending:
+        if partners:
             misses = max(0, len(trial.runs) - limits.TRIAL_RUNS)  # Each try has another rhythm.
             core.slots.start(Role.REPEAT, partners[misses % len(partners)], card)
