@@ -199,6 +199,13 @@ class TestResetsThatNameNoCard:
         desk.catches_up()
         assert desk.health(idle) == "in service"
 
+    def test_cards_are_probed_one_at_a_time(self):
+        desk = Resumed(1, gpus=2)
+        desk.probes, before = dict.fromkeys(desk.probes), len(desk.of(commands.StartProbe))
+        nameless_reset(desk)
+        desk.wait(1.5)
+        assert len(desk.of(commands.StartProbe)) == before + 1
+
     def test_a_card_that_keeps_failing_is_probed_beside_its_neighbours_tests(self):
         desk = Resumed(9, gpus=2)
         desk.probes[1] = ProbeOutcome.UNHEALTHY
