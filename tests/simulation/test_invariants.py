@@ -11,9 +11,11 @@ PAST_FAILURES += (49585, 54274, 57754, 59788, 59964, 65162, 66490, 77934, 84503,
 PAST_FAILURES += (83322, 88268, 100823, 101442, 105712, 106219, 106441, 111057, 112674, 116125)
 PAST_FAILURES += (116190, 119205, 124249, 128340, 152545, 153114, 158254, 158682, 162183, 162295)
 PAST_FAILURES += (162717, 163025, 163411, 163865, 166052, 172939, 176379, 251762, 266532, 319075)
+# Each of these breaks one if some clause of the policy is deleted.
+WITNESSES = (400184, 400509, 405873, 406245, 409409, 409435, 413688, 417289, 419829)
 
 
-@pytest.mark.parametrize("seed", sorted({*range(300), *PAST_FAILURES}))
+@pytest.mark.parametrize("seed", sorted({*range(300), *PAST_FAILURES, *WITNESSES}))
 def test_the_core_keeps_its_invariants(seed):
     """To see a seed: python -m tests.simulation replay SEED"""
     assert Referee(random_scenario(seed)).play().stopped
