@@ -8,12 +8,14 @@ from gpushard.model.events import ProbeOutcome
 from gpushard.model.gpus import Fault, FaultClass
 from gpushard.model.plan import Earlier
 from tests.core.desk import (
+    FOREIGN_GPU,
     NO_DEVICE,
     NO_MEMORY,
     NO_PROBE,
     Desk,
     controls,
     convicted,
+    hang,
     reasons,
     suspects,
 )
@@ -156,7 +158,7 @@ class TestSecondLook:
         assert reasons(desk) == [VoidReason.WORKER_LOST] * 2
 
     def test_a_resumed_run_keeps_the_count_of_void_attempts(self):
-        desk = Desk(1, plan={"earlier": Earlier(voids=[(0, VoidReason.VICTIM)] * 40)})
+        desk = Desk(1, voids=[(0, VoidReason.VICTIM)] * 40)
         desk.hangs(0)
         assert "in 41 tries" in desk.finals[0].overruling.reason
 
@@ -243,7 +245,7 @@ class TestTrials:
         assert desk.runs(1) == 4  # Two that were void, one alone, and one in company.
 
     def test_a_resumed_run_keeps_a_suspects_faults(self):
-        desk = Desk(1, plan={"earlier": Earlier(faults={0: 2}, on_trial=frozenset({0}))})
+        desk = Desk(1, faults={0: 2})
         desk.hangs(0)
         assert convicted(desk) == [0]
 
@@ -253,7 +255,7 @@ class TestTrials:
         desk.ends(1, on_gpu=False)
         desk.opens(0, 2)
         desk.wait(50.5)
-        desk.send(events.ResetWitnessed(0, (0,)))
+        desk.resets(0)
         assert suspects(desk) == [0]
         assert desk.finals[0].overruling is None
 
@@ -270,32 +272,32 @@ class TestFaults:
     def test_a_line_and_its_count_are_one_fault(self):
         desk = Desk(1)
         desk.hangs(0)
-        desk.send(events.ResetWitnessed(0, (0,)))
+        desk.resets(0)
         assert len(desk.of(decisions.ResetCounted)) == 1
-        desk.send(events.ResetWitnessed(0, (0,)))
+        desk.resets(0)
         assert len(desk.of(decisions.ResetCounted)) == 2
 
     def test_a_late_line_names_the_card_of_a_hive(self):
         desk = Desk(2, gpus=2)
         desk.opens(0, 1)
         gpu = desk.gpu_of(1)
-        desk.send(events.ResetWitnessed(0, (0, 1)))
-        desk.prints(0, Fault(FaultClass.RESET, "hang", gpu))
+        desk.resets(0, 1)
+        desk.prints(0, hang(gpu))
         assert suspects(desk) == [1]
         assert [incident.gpu for incident in desk.of(decisions.IncidentLocated)] == [gpu]
 
     def test_another_jobs_resets_count_against_nothing(self):
         desk = Desk(1, max_incidents=0)
         desk.opens(0)
-        desk.send(events.ResetWitnessed(0, (7,)))
-        desk.ends(0, "FAIL", status=-6)
+        desk.resets(FOREIGN_GPU)
+        desk.aborts(0)
         desk.passes()
         assert (suspects(desk), desk.runs(0), desk.stopped.exit_code) == ([], 2, 0)
 
     def test_a_spoiled_attempt_that_blocks_is_ended_at_the_stall(self):
         desk = Desk(1)
         desk.opens(0)
-        desk.send(events.ResetWitnessed(0, (7,)))
+        desk.resets(FOREIGN_GPU)
         desk.wait(61)
         assert (reasons(desk), desk.runs(0)) == ([VoidReason.VICTIM], 2)
 
@@ -303,7 +305,7 @@ class TestFaults:
         desk = Desk(1)
         for _ in range(20):
             assert not desk.stopped
-            desk.send(events.ResetWitnessed(0, (7,)))
+            desk.resets(FOREIGN_GPU)
             desk.wait(1)
         assert (desk.stopped.exit_code, desk.health(0)) == (75, "retired")
 
@@ -395,7 +397,7 @@ def test_a_tool_gets_each_result_at_once_and_no_trial():
     desk = Desk(3, recovers=False)
     desk.ends(0, "FAIL", line=NO_MEMORY)
     desk.ends(1, "XFAIL")
-    desk.send(events.ResetWitnessed(0, (0,)))
+    desk.resets(0)
     desk.wait(5)
     assert sorted(desk.finals) == [0, 1, 2]
     assert (reasons(desk), controls(desk), desk.stopped) == ([], [], None)

@@ -2,68 +2,17 @@
 
 import pytest
 
-from gpushard.core.scheduler import Scheduler
 from gpushard.model import commands, decisions, events
 from gpushard.model.decisions import Health
 from gpushard.model.events import ProbeOutcome
-from gpushard.model.gpus import Gpu
-from gpushard.model.plan import Earlier, Plan
-from gpushard.model.records import Capacity
-from gpushard.model.settings import Policy
 from gpushard.model.suite import Result
-from gpushard.model.suite import Test as Entry
-from tests.core.desk import NO_MEMORY, NO_PROBE, Desk, controls, convicted
+from tests.core.desk import ABORT, FOREIGN_GPU, NO_MEMORY, NO_PROBE, Desk, controls, convicted
 
 HEALTHY, UNHEALTHY = ProbeOutcome.HEALTHY, ProbeOutcome.UNHEALTHY
-FOREIGN = 7
-"""Another job's GPU."""
 
 
-class Cluster(Desk):
-    """Any nodes, each a list of GPUs. Answers of the kind `slow` are held until `catches_up`."""
-
-    def __init__(self, tests, *nodes, slow=()):
-        ready = {
-            node: events.NodeReady(
-                node, "", [Gpu(gpu, f"GPU-{gpu}", "gfx942") for gpu in gpus], 64, 0, "", None, []
-            )
-            for node, gpus in enumerate(nodes)
-        }
-        self._core = Scheduler(Policy(), ready)
-        self.now, self.log, self.running, self._answers = 0.0, [], {}, []
-        self.probes = {gpu: HEALTHY for gpus in nodes for gpu in gpus}
-        self.slow, self._held = slow, []
-        self.wait(0.1)
-        shares = [Capacity(start.gpu, 1, 1) for start in self.of(commands.StartPool)]
-        entries = [Entry(0, (str(number),), timeout=100.0) for number in range(tests)]
-        self.send(Plan(entries, range(tests), shares, len(shares)))
-
-    def _feed(self, event):
-        if isinstance(event, self.slow):
-            self._held.append(event)
-        else:
-            super()._feed(event)
-
-    def catches_up(self):
-        """Gives the oldest answer that is held."""
-        super()._feed(self._held.pop(0))
-        self.wait(0.1)
-
-
-def resets(desk, *gpus, node=0):
-    """Then waits until the cards could be back."""
-    desk.send(events.ResetWitnessed(node, gpus))
-    desk.wait(1)
-
-
-def probe_ends(desk, gpu, outcome, status=0):
-    probe = [start for start in desk.of(commands.StartProbe) if start.gpu.gpu == gpu][-1]
-    desk.send(events.ProbeEnded(probe.attempt, outcome, status))
-
-
-def on(desk, gpu):
-    """The one test or control that runs there."""
-    (test,) = (test for test in desk.running if desk.gpu_of(test) == gpu)
+def only_test_on(desk, gpu):
+    (test,) = desk.on(gpu)
     return test
 
 
@@ -74,33 +23,33 @@ def quarantined(desk):
 
 class TestReturn:
     def test_a_card_is_not_in_service_until_its_pool_has_loaded(self):
-        desk = Cluster(1, [0], slow=events.PoolLoaded)
+        desk = Desk(1, slow=commands.StartPool)
         desk.wait(5)
         assert not desk.of(decisions.HealthChanged)
         desk.catches_up()
         assert desk.health(0) == "in service"
 
     def test_a_card_stays_out_while_a_test_on_it_is_being_killed(self):
-        desk = Cluster(1, [0], slow=events.AttemptEnded)
+        desk = Desk(1, slow=commands.EndAttempt)
         desk.wait(59.5)
         desk.probes[0] = None
-        resets(desk, FOREIGN)  # The test stalls while the probe runs.
-        probe_ends(desk, 0, HEALTHY)
+        desk.resets(FOREIGN_GPU, wait=1)  # The test stalls while the probe runs.
+        desk.probe_ends(0, HEALTHY)
         assert desk.health(0) == "recovering"
         desk.catches_up()
         assert desk.health(0) == "in service"
 
     def test_a_node_with_no_gpu_reports_no_check(self):
-        desk = Cluster(1, [])
+        desk = Desk(1, gpus=0)
         desk.ends(0, on_gpu=False)
         assert (desk.stopped.exit_code, desk.of(decisions.CheckConcluded)) == (0, [])
 
     def test_a_bystander_that_is_then_named_returns_from_its_own_incident(self):
         desk = Desk(1, gpus=2)
         desk.probes[1] = None
-        resets(desk, FOREIGN)
+        desk.resets(FOREIGN_GPU, wait=1)
         desk.probes[1] = HEALTHY
-        resets(desk, 1)
+        desk.resets(1, wait=1)
         last = [check for check in desk.of(decisions.CheckConcluded) if check.gpu.gpu == 1][-1]
         assert (last.passed, last.incident) == (True, 2)
 
@@ -110,7 +59,7 @@ class TestReturn:
         desk.ends(0, "FAIL")
         desk.wait(1)
         probes = len(desk.of(commands.StartProbe))
-        probe_ends(desk, 0, UNHEALTHY, status=-15)
+        desk.probe_ends(0, UNHEALTHY, status=-15)
         desk.wait(3)
         assert len(desk.of(commands.StartProbe)) > probes
         assert not desk.of(decisions.IncidentOpened)
@@ -141,7 +90,7 @@ class TestLongControls:
         desk.probes[0] = None
         desk.hangs(1)
         desk.probes[0] = HEALTHY
-        probe_ends(desk, 0, UNHEALTHY, status=-6)
+        desk.probe_ends(0, UNHEALTHY, status=ABORT)
         desk.wait(1)
         assert (desk.health(0), list(desk.running)) == ("recovering", [0])
 
@@ -174,10 +123,10 @@ class TestMemory:
 class TestWaitingForACard:
     def test_the_tests_of_a_card_that_fails_two_checks_go_to_its_neighbour(self):
         desk = Desk(2, gpus=2)
-        stranded = on(desk, 1)
-        desk.ends(on(desk, 0))
+        stranded = only_test_on(desk, 1)
+        desk.ends(only_test_on(desk, 0))
         desk.probes[1] = UNHEALTHY
-        resets(desk, FOREIGN)
+        desk.resets(FOREIGN_GPU, wait=1)
         desk.wait(1)
         assert desk.gpu_of(stranded) == 0
 
@@ -190,7 +139,7 @@ class TestWaitingForACard:
         assert desk.gpu_of(0) == 0
 
     def test_a_suspect_waits_for_a_neighbour_that_is_still_loading(self):
-        desk = Cluster(1, [0, 1], slow=events.PoolLoaded)
+        desk = Desk(1, gpus=2, slow=commands.StartPool)
         desk.wait(5)
         desk.catches_up()
         desk.wait(6)
@@ -199,7 +148,7 @@ class TestWaitingForACard:
         desk.wait(5)
         assert not desk.running
         desk.probes[1] = HEALTHY
-        probe_ends(desk, 1, HEALTHY)
+        desk.probe_ends(1, HEALTHY)
         desk.wait(1)
         desk.catches_up()
         assert desk.gpu_of(0) == 1
@@ -207,7 +156,7 @@ class TestWaitingForACard:
     def test_the_end_of_the_run_does_not_wait_for_a_bystander(self):
         desk = Desk(1, gpus=2)
         desk.probes[1] = None
-        resets(desk, FOREIGN)
+        desk.resets(FOREIGN_GPU, wait=1)
         desk.ends(0)
         assert desk.stopped.exit_code == 0
 
@@ -229,7 +178,7 @@ class TestNamedAgain:
     def test_it_does_not_leave_them_to_a_neighbour_that_is_failing(self):
         desk = self.named_twice_beside_a_late_neighbour()
         desk.probes[1] = UNHEALTHY
-        probe_ends(desk, 1, UNHEALTHY)
+        desk.probe_ends(1, UNHEALTHY)
         desk.wait(1)
         desk.probes[0] = ProbeOutcome.FULL
         desk.ends(0, "FAIL")
@@ -248,9 +197,9 @@ class TestNamedAgain:
 
     def test_its_recovery_timeout_runs_while_they_are_elsewhere(self):
         desk = Desk(1, gpus=2, recovery_timeout=20)
-        resets(desk, 0)
+        desk.resets(0, wait=1)
         desk.probes[0] = UNHEALTHY
-        resets(desk, 0)
+        desk.resets(0, wait=1)
         desk.wait(25)
         assert (desk.gpu_of(0), quarantined(desk)) == (1, [0])
 
@@ -268,36 +217,36 @@ class TestNamedAgain:
 class TestThreeIncidents:
     def test_the_card_is_quarantined_only_when_the_suspect_has_passed_elsewhere(self):
         desk = Desk(2, gpus=2)
-        desk.ends(on(desk, 0))
+        desk.ends(only_test_on(desk, 0))
         for _ in range(2):
-            resets(desk, 0)
-            desk.ends(on(desk, 0))
-        desk.ends(on(desk, 1), "FAIL", line=NO_MEMORY)  # Which sends it to GPU 0.
-        desk.hangs(on(desk, 0))
+            desk.resets(0, wait=1)
+            desk.ends(only_test_on(desk, 0))
+        desk.ends(only_test_on(desk, 1), "FAIL", line=NO_MEMORY)  # Which sends it to GPU 0.
+        desk.hangs(only_test_on(desk, 0))
         assert not quarantined(desk)
         desk.passes()
         assert quarantined(desk) == [0]
 
     def test_a_reset_that_names_no_card_does_not_shield_it(self):
         desk = Desk(1, gpus=2)
-        resets(desk, 0, 1)
+        desk.resets(0, 1, wait=1)
         for _ in range(3):
             assert not quarantined(desk)
-            resets(desk, 1)
+            desk.resets(1, wait=1)
         assert quarantined(desk) == [1]
 
     def test_a_reset_on_another_node_does_not_shield_it(self):
-        desk = Cluster(1, [0, 1], [2])
-        resets(desk, 2, node=1)
+        desk = Desk(1, nodes=[[0, 1], [2]])
+        desk.resets(2, node=1, wait=1)
         for _ in range(3):
-            resets(desk, 1)
+            desk.resets(1, wait=1)
         assert quarantined(desk) == [1]
 
     def test_the_only_card_is_kept(self):
         desk = Desk(2)
         desk.ends(0)
         for _ in range(3):
-            resets(desk, 0)
+            desk.resets(0, wait=1)
             desk.ends(0)
         assert desk.health(0) == "in service"
 
@@ -307,7 +256,7 @@ class TestFailedControls:
         desk = Desk(4)
         for test in range(3):
             desk.ends(test)
-            resets(desk, 0)
+            desk.resets(0, wait=1)
             desk.ends(test, "FAIL")
             desk.wait(1)
         assert desk.health(0) == "in service"
@@ -317,10 +266,10 @@ class TestFailedControls:
         for test in range(4):
             desk.ends(test)
         for _ in range(3):
-            resets(desk, 0)
-            desk.ends(on(desk, 0), "FAIL")
+            desk.resets(0, wait=1)
+            desk.ends(only_test_on(desk, 0), "FAIL")
             desk.wait(1)
-            desk.ends(on(desk, 0), on_gpu=False)
+            desk.ends(only_test_on(desk, 0), on_gpu=False)
         assert desk.health(0) == "in service"
 
     def test_a_node_whose_controls_fail_in_silence_is_given_up_with_no_quotation(self):
@@ -337,17 +286,17 @@ class TestFailedControls:
     def test_a_card_is_quarantined_once_however_many_then_pass_on_its_neighbour(self):
         desk = Desk(4, gpus=2)
         for _ in range(3):
-            desk.ends(on(desk, 0))
+            desk.ends(only_test_on(desk, 0))
         desk.probes[0] = None
-        resets(desk, 1)
+        desk.resets(1, wait=1)
         desk.wait(2)
         for _ in range(3):
-            desk.ends(on(desk, 1), "FAIL")
+            desk.ends(only_test_on(desk, 1), "FAIL")
             desk.wait(1)
         desk.probes[0] = HEALTHY
-        probe_ends(desk, 0, HEALTHY)
+        desk.probe_ends(0, HEALTHY)
         while not desk.stopped:
-            desk.ends(on(desk, 0))
+            desk.ends(only_test_on(desk, 0))
         assert (quarantined(desk), desk.stopped.exit_code) == ([1], 0)
 
 
@@ -361,7 +310,7 @@ class TestGivingUp:
         desk = Desk(3, gpus=2, probe=NO_PROBE)
         desk.ends(0)
         desk.ends(1)
-        resets(desk, FOREIGN)
+        desk.resets(FOREIGN_GPU, wait=1)
         desk.wait(250)
         assert (quarantined(desk), desk.stopped.exit_code) == ([], 75)
 
@@ -382,7 +331,7 @@ class TestEndOfTheRun:
     def test_a_card_that_is_still_failing_is_quarantined_and_not_waited_for(self):
         desk = Desk(1, gpus=2)
         desk.probes[1] = UNHEALTHY
-        resets(desk, 1)
+        desk.resets(1, wait=1)
         desk.wait(1)
         desk.ends(0)
         assert (quarantined(desk), desk.stopped.exit_code) == ([1], 0)
@@ -391,16 +340,16 @@ class TestEndOfTheRun:
     def test_a_check_that_began_before_the_neighbour_was_back_is_no_evidence(self, failures, cards):
         desk = Desk(1, gpus=2)
         desk.probes = {0: None, 1: None}
-        resets(desk, FOREIGN)
-        probe_ends(desk, 0, HEALTHY)
+        desk.resets(FOREIGN_GPU, wait=1)
+        desk.probe_ends(0, HEALTHY)
         for _ in range(failures):
-            probe_ends(desk, 1, UNHEALTHY)
+            desk.probe_ends(1, UNHEALTHY)
             desk.wait(0.5)
         desk.ends(0)
         assert (quarantined(desk), desk.stopped.exit_code) == (cards, 0)
 
     def test_a_card_that_a_guilty_test_has_wedged_is_not_blamed(self):
-        desk = Desk(2, gpus=2, plan={"earlier": Earlier(faults={0: 2}, on_trial=frozenset({0}))})
+        desk = Desk(2, gpus=2, faults={0: 2})
         desk.probes[desk.gpu_of(0)] = UNHEALTHY
         desk.hangs(0)
         desk.wait(2)
@@ -410,7 +359,7 @@ class TestEndOfTheRun:
     def test_a_card_that_is_slow_to_answer_after_a_reset_is_not_blamed(self):
         desk = Desk(1, gpus=2)
         desk.probes[1] = None
-        resets(desk, 1)
+        desk.resets(1, wait=1)
         desk.wait(5)
         desk.ends(0)
         assert (quarantined(desk), desk.stopped.exit_code) == ([], 0)
@@ -442,11 +391,11 @@ class TestCutShortAfterAStall:
 
     def test_a_card_that_only_waits_for_the_control_is_not(self):
         desk = Desk(2, gpus=2, probe=NO_PROBE)
-        desk.ends(on(desk, 1))
+        desk.ends(only_test_on(desk, 1))
         self.stalls(desk)
         desk.wait(1)
         desk.ends(1)
         desk.ends(0, "FAIL")
-        probe_ends(desk, 0, NO_PROBE)
+        desk.probe_ends(0, NO_PROBE)
         assert desk.gpu_of(1) == 1
         assert self.blamed_after(desk, 5) == []

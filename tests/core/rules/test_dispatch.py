@@ -1,103 +1,49 @@
 """What may start on a card, and what must wait."""
 
-from dataclasses import replace
-
-import msgspec
 import pytest
 
 from gpushard.model import commands, events
 from gpushard.model.events import ProbeOutcome
 from gpushard.model.gpus import GpuKey
-from gpushard.model.plan import Earlier, EarlierPass, Plan
 from gpushard.model.records import Capacity
-from tests.core.desk import NO_MEMORY, Desk, controls, suspects
-
-
-class Resumed(Desk):
-    """`passed` are done, and so are controls from the start. `grouped` run one at a time."""
-
-    def __init__(
-        self, *args, faults=(), passed=(), cleared=(), voids=(), grouped=(), plan=(), **options
-    ):
-        passes = [EarlierPass(test, 1.0, "run", True) for test in passed]
-        on_trial = frozenset(faults) - {*cleared}
-        earlier = Earlier(faults=dict(faults), on_trial=on_trial, voids=voids, passes=passes)
-        self._passed, self._grouped, self._changes = passed, grouped, dict(plan)
-        self.is_slow_to_load = self.is_slow_to_kill = False
-        self._held = []
-        super().__init__(*args, plan={"earlier": earlier, "group_limits": {"g": 1}}, **options)
-
-    def _feed(self, event):
-        match event:
-            case Plan():
-                tests = [
-                    msgspec.structs.replace(test, group="g" if number in self._grouped else None)
-                    for number, test in enumerate(event.tests)
-                ]
-                order = [test for test in event.order if test not in self._passed]
-                super()._feed(replace(event, tests=tests, order=order, **self._changes))
-            case events.PoolLoaded() if self.is_slow_to_load:
-                self._held.append(event)
-            case events.AttemptEnded(statuses=(-9,)) if self.is_slow_to_kill:
-                self._held.append(event)
-            case _:
-                super()._feed(event)
-
-    def catches_up(self):
-        self.is_slow_to_load = self.is_slow_to_kill = False
-        while self._held:
-            self.send(self._held.pop(0))
-        self.wait(1)
-
-    def loses_pool(self, gpu):
-        self.running = {t: a for t, a in self.running.items() if a.gpu.gpu != gpu}
-        self.send(events.PoolExited(GpuKey(0, gpu), -9))
-
-    def on(self, gpu):
-        return [test for test in self.running if self.gpu_of(test) == gpu]
-
-    def probes_of(self, gpu):
-        return sum(start.gpu.gpu == gpu for start in self.of(commands.StartProbe))
-
-
-def nameless_reset(desk):
-    desk.send(events.ResetWitnessed(0, tuple(desk.probes)))
+from tests.core.desk import FOREIGN_GPU, NO_MEMORY, Desk, controls, suspects
 
 
 class TestProbes:
     def test_a_busy_card_gets_one_probe_for_a_burst_of_results(self):
-        desk = Resumed(10)
+        desk = Desk(10)
         desk.wait(1)
-        before = desk.probes_of(0)
+        before = len(desk.probes_of(0))
         for test in range(4):
             desk.ends(test, "XFAIL")
-        assert desk.probes_of(0) == before + 1
+        assert len(desk.probes_of(0)) == before + 1
 
     def test_a_card_is_not_probed_until_its_suspect_is_dead(self):
-        desk = Resumed(1)
-        desk.is_slow_to_kill, before = True, desk.probes_of(0)
+        desk = Desk(1)
+        desk.slow, before = commands.EndAttempt, len(desk.probes_of(0))
         desk.hangs(0)
-        assert desk.probes_of(0) == before
+        assert len(desk.probes_of(0)) == before
         desk.catches_up()
+        desk.wait(1)
         assert desk.health(0) == "in service"
 
     def test_a_test_that_is_slow_to_die_at_its_timeout_holds_up_no_other_result(self):
-        desk = Resumed(4, jobs=2, passed=[3], stall_timeout=1000)
-        desk.is_slow_to_kill = True
+        desk = Desk(4, jobs=2, passed=[3], stall_timeout=1000)
+        desk.slow = commands.EndAttempt
         desk.wait(50)
         desk.ends(1)
         desk.wait(50.5)
         desk.passes(but=[0, 2])
         assert desk.of(commands.EndAttempt)
         desk.ends(2, "FAIL")
-        desk.passes()
+        desk.passes(but=[0])
         desk.wait(1)
-        desk.passes()
+        desk.passes(but=[0])
         assert 2 in desk.finals and 0 not in desk.finals
 
     def test_one_probe_at_a_time_watches_over_a_nodes_loads(self):
-        desk = Resumed(1, gpus=3)
-        desk.is_slow_to_load = True
+        desk = Desk(1, gpus=3)
+        desk.slow = commands.StartPool
         desk.wait(5)
         desk.probes, before = dict.fromkeys(desk.probes), len(desk.of(commands.StartProbe))
         desk.loses_pool(1)
@@ -106,7 +52,7 @@ class TestProbes:
         assert len(desk.of(commands.StartProbe)) == before + 1
 
     def test_a_long_suspect_is_watched_closely_only_for_one_stall_timeout(self):
-        desk = Resumed(1, stall_timeout=10)
+        desk = Desk(1, stall_timeout=10)
         desk.opens(0)
         desk.probes[0] = None
         desk.wait(15.1)
@@ -115,36 +61,37 @@ class TestProbes:
         assert (suspects(desk), desk.runs(0)) == ([0], 2)
         counts = []
         for _ in range(3):
-            before = desk.probes_of(0)
+            before = len(desk.probes_of(0))
             desk.wait(10)
-            counts.append(desk.probes_of(0) - before)
+            counts.append(len(desk.probes_of(0)) - before)
         assert (counts[0], counts[2]) == (3, 1)
 
 
 class TestControls:
     def test_nothing_starts_in_a_pool_that_is_loading(self):
-        desk = Resumed(3, passed=[2])
-        desk.is_slow_to_load = True
+        desk = Desk(3, passed=[2])
+        desk.slow = commands.StartPool
         desk.loses_pool(0)
         desk.wait(5)
         assert not desk.running
         desk.catches_up()
+        desk.wait(1)
         assert desk.running
 
     def test_a_failure_that_would_end_the_run_gets_its_control_beside_other_tests(self):
-        desk = Resumed(9, jobs=2, passed=[8], plan={"max_failures": 1})
+        desk = Desk(9, jobs=2, passed=[8], plan={"max_failures": 1})
         desk.ends(0, "FAIL")
         assert controls(desk) == [8]
 
     def test_it_does_not_stop_another_card(self):
-        desk = Resumed(9, gpus=2, passed=[8], plan={"max_failures": 1})
+        desk = Desk(9, gpus=2, passed=[8], plan={"max_failures": 1})
         other = desk.gpu_of(1)
         desk.ends(0, "FAIL")
         desk.ends(1, "XFAIL")
         assert desk.on(other) == [2]
 
     def test_a_suspects_verdict_gets_a_control_on_its_own_card_only(self):
-        desk = Resumed(9, gpus=2, faults={0: 1}, passed=[7, 8])
+        desk = Desk(9, gpus=2, faults={0: 1}, passed=[7, 8])
         card = desk.gpu_of(0)
         desk.ends(0, "XFAIL")
         desk.ends(1, "XFAIL")
@@ -152,7 +99,7 @@ class TestControls:
         assert [desk.gpu_of(control) for control in controls(desk)] == [card]
 
     def test_a_suspects_repeats_get_none_for_other_results(self):
-        desk = Resumed(9, jobs=2, faults={0: 1}, passed=[8])
+        desk = Desk(9, jobs=2, faults={0: 1}, passed=[8])
         desk.ends(0)
         desk.probes[0] = None
         desk.ends(0, "XFAIL")
@@ -164,7 +111,7 @@ class TestControls:
 class TestWaitersForASlot:
     @staticmethod
     def waiting(grouped):
-        desk = Resumed(
+        desk = Desk(
             9, jobs=2, passed=[8], grouped=grouped, plan={"slots_on_demand": True}, stall_timeout=9
         )
         desk.send(events.SlotWanted(desk.running[0].attempt))
@@ -181,7 +128,7 @@ class TestWaitersForASlot:
 
     def test_on_a_card_in_service_they_are_not(self):
         one_slot = {"slots_on_demand": True, "capacities": [Capacity(GpuKey(0, 0), 2, 1)]}
-        desk = Resumed(3, jobs=2, passed=[2], grouped=(1, 2), plan=one_slot)
+        desk = Desk(3, jobs=2, passed=[2], grouped=(1, 2), plan=one_slot)
         for test in (0, 1):
             desk.send(events.SlotWanted(desk.running[test].attempt))
         desk.wait(61)
@@ -190,26 +137,27 @@ class TestWaitersForASlot:
 
 class TestResetsThatNameNoCard:
     def test_a_card_is_checked_only_once_its_neighbour_is_empty(self):
-        desk = Resumed(1, gpus=2)
-        desk.is_slow_to_kill, idle = True, 1 - desk.gpu_of(0)
-        nameless_reset(desk)
-        before = desk.probes_of(idle)
+        desk = Desk(1, gpus=2)
+        desk.slow, idle = commands.EndAttempt, 1 - desk.gpu_of(0)
+        desk.resets(0, 1)
+        before = len(desk.probes_of(idle))
         desk.wait(3)
-        assert desk.probes_of(idle) == before
+        assert len(desk.probes_of(idle)) == before
         desk.catches_up()
+        desk.wait(1)
         assert desk.health(idle) == "in service"
 
     def test_cards_are_probed_one_at_a_time(self):
-        desk = Resumed(1, gpus=2)
+        desk = Desk(1, gpus=2)
         desk.probes, before = dict.fromkeys(desk.probes), len(desk.of(commands.StartProbe))
-        nameless_reset(desk)
+        desk.resets(0, 1)
         desk.wait(1.5)
         assert len(desk.of(commands.StartProbe)) == before + 1
 
     def test_a_card_that_keeps_failing_is_probed_beside_its_neighbours_tests(self):
-        desk = Resumed(9, gpus=2)
+        desk = Desk(9, gpus=2)
         desk.probes[1] = ProbeOutcome.UNHEALTHY
-        nameless_reset(desk)
+        desk.resets(0, 1)
         desk.wait(10)
         desk.passes(until=lambda: desk.on(0))
         assert desk.on(0) and desk.health(1) == "recovering"
@@ -218,8 +166,8 @@ class TestResetsThatNameNoCard:
         assert desk.health(1) == "in service"
 
     def test_a_card_that_is_short_of_memory_does_not_hold_up_the_node(self):
-        desk = Resumed(9, gpus=2, passed=[8])
-        nameless_reset(desk)
+        desk = Desk(9, gpus=2, passed=[8])
+        desk.resets(0, 1)
         desk.passes(until=lambda: desk.finals)
         (test,), (other,) = desk.on(0), desk.on(1)
         desk.ends(test, "FAIL", line=NO_MEMORY)
@@ -227,17 +175,17 @@ class TestResetsThatNameNoCard:
         assert desk.health(0) == "recovering" and desk.on(1)
 
     def test_suspects_run_one_at_a_time_on_the_node(self):
-        desk = Resumed(2, gpus=2)
-        nameless_reset(desk)
+        desk = Desk(2, gpus=2)
+        desk.resets(0, 1)
         for test in (0, 1):
-            desk.ends(test, "FAIL", status=-6)
+            desk.aborts(test)
         desk.wait(3)
         assert (sorted(suspects(desk)), len(desk.running)) == ([0, 1], 1)
 
 
 class TestOrdinaryWork:
     def test_it_waits_once_open_trials_have_two_incidents_between_them(self):
-        desk = Resumed(9, jobs=3, passed=[8], plan={"slots_on_demand": True})
+        desk = Desk(9, jobs=3, passed=[8], plan={"slots_on_demand": True})
         desk.hangs(0)
         desk.ends(8)
         desk.ends(1)
@@ -246,24 +194,24 @@ class TestOrdinaryWork:
         assert suspects(desk) == [0, 3] and len(desk.running) == 1
 
     def test_it_waits_for_a_resumed_suspect_of_two_faults(self):
-        desk = Resumed(9, jobs=3, faults={0: 2}, passed=[8])
+        desk = Desk(9, jobs=3, faults={0: 2}, passed=[8])
         desk.passes(but=range(8))
         assert list(desk.running) == [0]
 
     def test_it_goes_on_while_a_suspects_verdict_lacks_a_control(self):
-        desk = Resumed(2, faults={0: 1})
+        desk = Desk(2, faults={0: 1})
         desk.ends(0, "XFAIL")
         desk.wait(1)
         assert list(desk.running) == [1]
 
     def test_past_the_incident_limit_only_trials_go_on(self):
-        desk = Resumed(9, jobs=2, passed=[8], max_incidents=0)
+        desk = Desk(9, jobs=2, passed=[8], max_incidents=0)
         desk.hangs(0)
         desk.passes()
         assert desk.stopped.exit_code == 75 and not desk.runs(2)
 
     def test_and_work_that_may_give_them_a_first_control(self):
-        desk = Resumed(2, max_incidents=0)
+        desk = Desk(2, max_incidents=0)
         desk.hangs(0)
         desk.ends(0, "XFAIL")
         desk.wait(1)
@@ -272,7 +220,7 @@ class TestOrdinaryWork:
 
 class TestWhereTrialsRun:
     def test_a_lone_trial_waits_for_the_end_of_a_control(self):
-        desk = Resumed(2, faults={0: 2}, passed=[1], stall_timeout=30)
+        desk = Desk(2, faults={0: 2}, passed=[1], stall_timeout=30)
         desk.passes(but=[0])
         desk.wait(31)
         assert sorted(desk.running) == [0, 1]
@@ -280,7 +228,7 @@ class TestWhereTrialsRun:
         assert list(desk.running) == [1]
 
     def test_a_failed_control_is_not_tried_on_the_card_where_it_failed(self):
-        desk = Resumed(3, gpus=2, passed=[1, 2])
+        desk = Desk(3, gpus=2, passed=[1, 2])
         card = desk.gpu_of(0)
         desk.probes[1 - card] = None
         desk.hangs(0)
@@ -294,7 +242,7 @@ class TestWhereTrialsRun:
 class TestPartners:
     @staticmethod
     def in_company(tests=2, gpus=1, **options):
-        desk = Resumed(tests, gpus, jobs=2, faults={0: 1}, passed=[1], **options)
+        desk = Desk(tests, gpus, jobs=2, faults={0: 1}, passed=[1], **options)
         for _ in range(5):
             desk.ends(0)
         return desk
@@ -313,6 +261,6 @@ class TestPartners:
     def test_no_partner_starts_on_a_card_that_is_out(self):
         desk = self.in_company()
         desk.probes[0] = None
-        desk.send(events.ResetWitnessed(0, (7,)))
+        desk.resets(FOREIGN_GPU)
         desk.ends(1)
         assert list(desk.running) == [0]

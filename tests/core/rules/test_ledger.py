@@ -1,57 +1,26 @@
 """Which results count, and what may vouch for them."""
 
-import dataclasses
-
 import pytest
 
 from gpushard.model import commands, decisions, events
 from gpushard.model.decisions import VoidReason
 from gpushard.model.events import ProbeOutcome
-from gpushard.model.gpus import UNPINNED, Fault, FaultClass, GpuKey
-from gpushard.model.plan import Earlier, Plan
-from gpushard.model.records import Capacity
+from gpushard.model.gpus import Fault, FaultClass
 from gpushard.model.suite import Result
 from tests.core.desk import (
+    FOREIGN_GPU,
     NO_DEVICE,
     NO_MEMORY,
     NO_PROBE,
     Desk,
     controls,
     convicted,
+    hang,
     reasons,
     suspects,
 )
 
 TRAP = Fault(FaultClass.TEST, "a trap")
-ANOTHER_JOBS_RESET = events.ResetWitnessed(0, (7,))
-
-
-class CpuDesk(Desk):
-    """A node with no GPU, and two workers."""
-
-    def __init__(self, tests):
-        super().__init__(tests, gpus=0)
-
-    def send(self, event):
-        if isinstance(event, Plan):
-            share = Capacity(GpuKey(0, UNPINNED), 2, 2)
-            event = dataclasses.replace(event, capacities=[share], total_workers=2)
-        super().send(event)
-
-
-class SlowToKill(Desk):
-    """A test that is told to end runs on."""
-
-    def _ending(self, test, code, status):
-        return events.Tick() if status == -9 else super()._ending(test, code, status)
-
-
-class SlowToReload(Desk):
-    """A pool that has exited never loads again."""
-
-    def _feed(self, event):
-        if not (isinstance(event, events.PoolLoaded) and self.of(commands.StartAttempt)):
-            super()._feed(event)
 
 
 def ends_unseen(desk, test, programs, code="PASS", *, statuses=None, line=None, hides=False):
@@ -190,12 +159,12 @@ class TestWithNoProbe:
 
 class TestWithNoGpu:
     def test_a_failure_counts_at_once(self):
-        desk = CpuDesk(2)
+        desk = Desk(2, gpus=0, jobs=2)
         ends_unseen(desk, 0, "opt", "FAIL")
         assert list(desk.finals) == [0]
 
     def test_a_stall_runs_no_control(self):
-        desk = CpuDesk(2)
+        desk = Desk(2, gpus=0, jobs=2)
         ends_unseen(desk, 0, "opt")
         desk.wait(70)
         assert not controls(desk)
@@ -236,7 +205,7 @@ class TestTimeouts:
         assert not desk.of(commands.EndAttempt)
 
     def test_no_probe_runs_for_tests_that_are_slow_to_die(self):
-        desk = SlowToKill(2, jobs=2, probe=NO_PROBE)
+        desk = Desk(2, jobs=2, probe=NO_PROBE, slow=commands.EndAttempt)
         desk.wait(101)
         probes = len(desk.of(commands.StartProbe))
         desk.wait(5)
@@ -267,8 +236,7 @@ class TestSecondLook:
         assert desk.stopped.exit_code == 1
 
     def test_a_third_lost_worker_does_not_count_in_company(self):
-        earlier = Earlier(voids=[(0, VoidReason.WORKER_LOST)] * 2)
-        desk = Desk(2, jobs=2, plan={"earlier": earlier})
+        desk = Desk(2, jobs=2, voids=[(0, VoidReason.WORKER_LOST)] * 2)
         desk.loses_worker(0)
         desk.passes()
         assert (reasons(desk), desk.stopped.exit_code) == ([VoidReason.WORKER_LOST], 0)
@@ -278,10 +246,10 @@ class TestSignsOfAReset:
     def test_the_last_test_waits_for_the_count_if_it_aborted(self):
         desk = Desk(2)
         desk.ends(0)
-        desk.ends(1, "FAIL", status=-6)
+        desk.aborts(1)
         desk.ends(0)
         desk.wait(0.2)
-        desk.send(events.ResetWitnessed(0, (0,)))
+        desk.resets(0)
         assert suspects(desk) == [1]
 
     def test_a_failure_is_a_suspect_for_as_long_as_no_probe_has_answered(self):
@@ -289,7 +257,7 @@ class TestSignsOfAReset:
         desk.probes[0] = None
         desk.ends(0, "FAIL")
         desk.wait(3)
-        desk.send(events.ResetWitnessed(0, (0,)))
+        desk.resets(0)
         assert suspects(desk) == [0]
 
     @pytest.mark.parametrize(
@@ -298,14 +266,14 @@ class TestSignsOfAReset:
     )
     def test_where_no_card_is_named_only_a_victims_line_makes_a_suspect(self, category, accused):
         desk = Desk(1, gpus=2)
-        desk.send(events.ResetWitnessed(0, (0, 1)))
+        desk.resets(0, 1)
         desk.ends(0, "FAIL", line=Fault(category, "an error"))
         desk.wait(1)
         assert suspects(desk) == accused
 
     def test_so_does_a_lost_worker(self):
         desk = Desk(1, gpus=2)
-        desk.send(events.ResetWitnessed(0, (0, 1)))
+        desk.resets(0, 1)
         desk.loses_worker(0)
         desk.wait(1)
         assert suspects(desk) == [0]
@@ -326,12 +294,11 @@ class TestTrials:
 
     @pytest.mark.parametrize(("code", "voids"), [("PASS", 1), ("FAIL", 2)])
     def test_an_attempt_that_outlives_its_tests_conviction_changes_nothing(self, code, voids):
-        earlier = Earlier(faults={0: 2}, on_trial=frozenset({0}))
-        desk = SlowToKill(2, plan={"earlier": earlier, "slots_on_demand": True})
-        desk.send(ANOTHER_JOBS_RESET)
-        desk.ends(0, "FAIL", status=-6)
+        desk = Desk(2, faults={0: 2}, slow=commands.EndAttempt, plan={"slots_on_demand": True})
+        desk.resets(FOREIGN_GPU)
+        desk.aborts(0)
         desk.wait(0.3)
-        desk.send(events.ResetWitnessed(0, (0,)))
+        desk.resets(0)
         assert convicted(desk) == list(desk.running) == [0]
         desk.ends(0, code, on_gpu=False)
         assert desk.finals[0].overruling.code == "FAIL"
@@ -416,18 +383,19 @@ class TestWhenNoControlWillCome:
         assert (controls(desk), list(desk.finals)) == ([0], [0])
 
     def test_nor_while_a_test_waits_for_its_pool_to_load_again(self):
-        desk = SlowToReload(2)
+        desk = Desk(2)
+        desk.slow = commands.StartPool
         desk.ends(0, "XFAIL")
-        desk.send(events.PoolExited(GpuKey(0, 0), -9))
+        desk.loses_pool(0)
         desk.wait(1)
         assert not desk.finals
 
     def test_nor_while_a_test_waits_for_a_card_that_is_due_back(self):
         desk = Desk(2, gpus=2)
         desk.probes[1] = None
-        desk.send(ANOTHER_JOBS_RESET)
+        desk.resets(FOREIGN_GPU)
         for test in (0, 1):
-            desk.ends(test, "FAIL", status=-6)
+            desk.aborts(test)
         desk.wait(0.3)
         desk.ends(0, "XFAIL")
         desk.ends(1, "FAIL", line=NO_MEMORY)
@@ -440,7 +408,7 @@ class TestWhenNoControlWillCome:
         for _ in range(5):
             desk.ends(0)
         desk.probes[0] = ProbeOutcome.UNHEALTHY
-        desk.send(ANOTHER_JOBS_RESET)
+        desk.resets(FOREIGN_GPU)
         desk.ends(1, "FAIL", on_gpu=False)
         desk.probes[0] = None
         desk.wait(10)
@@ -448,7 +416,7 @@ class TestWhenNoControlWillCome:
 
     def test_what_waited_behind_a_suspect_with_no_partner_stands_at_once(self):
         desk = Desk(2, gpus=2, jobs=2)
-        desk.prints(0, Fault(FaultClass.RESET, "hang", desk.gpu_of(0)))
+        desk.prints(0, hang(desk.gpu_of(0)))
         desk.wait(1)
         ends_unseen(desk, 0, "run")
         ends_unseen(desk, 1, "other", hides=True)

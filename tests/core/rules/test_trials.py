@@ -3,9 +3,8 @@
 import pytest
 
 from gpushard.model import commands, decisions
-from gpushard.model.events import ProbeOutcome, ResetWitnessed
+from gpushard.model.events import ProbeOutcome
 from tests.core.desk import NO_DEVICE, NO_MEMORY, Desk, convicted, suspects
-from tests.core.rules.test_dispatch import Resumed
 
 
 def play(desk, step, *, until=lambda: False):
@@ -24,12 +23,12 @@ def cleared(desk):
 
 class TestRepeats:
     def test_a_test_that_an_earlier_start_cleared_runs_once(self):
-        desk = Resumed(1, faults={0: 1}, cleared=[0])
+        desk = Desk(1, faults={0: 1}, cleared=[0])
         desk.passes()
         assert desk.runs(0) == 1
 
     def test_a_culprit_does_not_explain_the_faults_of_an_earlier_start(self):
-        desk = Resumed(2, jobs=2, faults={0: 1, 1: 1}, cleared=[0, 1])
+        desk = Desk(2, jobs=2, faults={0: 1, 1: 1}, cleared=[0, 1])
         desk.opens(1)
         desk.hangs(0)
         desk.hangs(0)
@@ -38,7 +37,7 @@ class TestRepeats:
         assert desk.runs(1) == 1 + 5
 
     def test_an_unresolved_suspect_needs_no_repeat(self):
-        desk = Resumed(1, faults={0: 1}, voids=[(0, decisions.VoidReason.VICTIM)] * 40)
+        desk = Desk(1, faults={0: 1}, voids=[(0, decisions.VoidReason.VICTIM)] * 40)
         desk.ends(0, "PASS", status=1, line=NO_DEVICE)
         desk.wait(1)
         assert (desk.runs(0), desk.finals[0].overruling.code) == (1, "UNRESOLVED")
@@ -46,8 +45,8 @@ class TestRepeats:
     def test_a_tool_gets_no_trial_of_a_test_that_a_reset_aborted(self):
         desk = Desk(1, gpus=2, recovers=False)
         desk.opens(0)
-        desk.send(ResetWitnessed(0, (0, 1)))
-        desk.ends(0, "FAIL", status=-6)
+        desk.resets(0, 1)
+        desk.aborts(0)
         desk.wait(5)
         assert desk.runs(0) == 1
 
@@ -67,7 +66,7 @@ class TestCompany:
 
     @pytest.mark.parametrize(("neighbours", "runs"), [(0, 6), (1, 5)])
     def test_any_neighbour_is_company_for_one_never_seen_on_the_gpu(self, neighbours, runs):
-        desk = Resumed(2 + neighbours, jobs=2, faults={0: 1}, passed=[1])
+        desk = Desk(2 + neighbours, jobs=2, faults={0: 1}, passed=[1])
         play(desk, lambda _: desk.ends(0, on_gpu=False), until=lambda: cleared(desk))
         assert desk.runs(0) == runs
 
@@ -111,7 +110,7 @@ def hang_in_company(desk, culprit):
 
 class TestGuilt:
     def test_a_pass_earns_no_fourth_fault_where_there_are_two_cards(self):
-        desk = Resumed(3, gpus=2, passed=[1, 2])
+        desk = Desk(3, gpus=2, passed=[1, 2])
         desk.hangs(0)
         desk.ends(0)
         for _ in range(2):
@@ -120,18 +119,18 @@ class TestGuilt:
         assert convicted(desk) == [0]
 
     def test_a_resumed_verdict_does_not_claim_that_there_was_only_one_card(self):
-        desk = Resumed(1, gpus=2, faults={0: 2})
+        desk = Desk(1, gpus=2, faults={0: 2})
         desk.hangs(0)
         assert "No second GPU" not in desk.finals[0].overruling.reason
 
     def test_it_takes_three_different_partners_from_the_third_fault_on(self):
-        desk = Resumed(7, jobs=2, passed=range(1, 7), max_incidents=10)
+        desk = Desk(7, jobs=2, passed=range(1, 7), max_incidents=10)
         desk.hangs(0)
         partners = hang_in_company(desk, 0)
         assert (len(partners), len({*partners[1:]}), convicted(desk)) == (4, 3, [0])
 
     def test_a_partner_is_not_convicted_by_the_suspects_that_it_joined(self):
-        desk = Resumed(4, jobs=2, faults=dict.fromkeys(range(4), 2), passed=[3], cleared=[3])
+        desk = Desk(4, jobs=2, faults=dict.fromkeys(range(4), 2), passed=[3], cleared=[3])
         joined = set()
 
         def step(test):
@@ -147,7 +146,7 @@ class TestGuilt:
         assert (joined, convicted(desk)) == ({0, 1, 2}, [])
 
     def test_the_only_partner_serves_again_until_the_incidents_run_out(self):
-        desk = Resumed(2, jobs=2, faults={0: 2}, passed=[1], max_incidents=2)
+        desk = Desk(2, jobs=2, faults={0: 2}, passed=[1], max_incidents=2)
         assert hang_in_company(desk, 0) == [1] * 3
         assert desk.stopped.reason is decisions.StopReason.MAX_INCIDENTS
 
@@ -163,20 +162,20 @@ class TestDoubtedControls:
         return control, card
 
     def test_a_failed_control_runs_five_times_on_a_neighbour_and_needs_no_company(self):
-        desk = Resumed(3, gpus=2, jobs=2, passed=[1, 2])
+        desk = Desk(3, gpus=2, jobs=2, passed=[1, 2])
         control, card = self.fail_a_control(desk)
         desk.passes()
         elsewhere = [s.test for s in desk.of(commands.StartAttempt) if s.gpu.gpu != card]
         assert elsewhere.count(control) == 5
 
     def test_on_the_only_card_it_gets_no_trial(self):
-        desk = Resumed(3, passed=[1, 2])
+        desk = Desk(3, passed=[1, 2])
         control, _ = self.fail_a_control(desk)
         desk.passes()
         assert desk.runs(control) == 1
 
     def test_but_its_trial_for_a_fault_of_an_earlier_start_goes_on(self):
-        desk = Resumed(2, jobs=2, faults={1: 1}, passed=[1], plan={"slots_on_demand": True})
+        desk = Desk(2, jobs=2, faults={1: 1}, passed=[1], plan={"slots_on_demand": True})
         desk.hangs(0)
         desk.ends(1)
         desk.ends(1, "FAIL")
@@ -185,7 +184,7 @@ class TestDoubtedControls:
 
     @pytest.mark.parametrize(("line", "health"), [(None, "quarantined"), (NO_MEMORY, "in service")])
     def test_only_plain_passes_on_the_neighbour_count_against_the_card(self, line, health):
-        desk = Resumed(4, gpus=2, passed=[1, 2, 3])
+        desk = Desk(4, gpus=2, passed=[1, 2, 3])
         _, card = self.fail_a_control(desk)
 
         def step(test):
@@ -215,7 +214,7 @@ class TestCardsThatKeepFaulting:
 
     @pytest.mark.parametrize(("code", "is_quarantined"), [("PASS", True), ("FAIL", False)])
     def test_one_pass_elsewhere_does_not_quarantine_the_card(self, code, is_quarantined):
-        desk = Resumed(50, gpus=2, passed=[48, 49])
+        desk = Desk(50, gpus=2, passed=[48, 49])
         *_, last = [self.hang_on_card_0(desk) for _ in range(3)]
         desk.passes(until=lambda: last in desk.running)
         desk.ends(last)
@@ -224,7 +223,7 @@ class TestCardsThatKeepFaulting:
         assert (desk.health(0) == "quarantined") is is_quarantined
 
     def test_suspects_that_passed_only_on_the_same_card_show_no_difference(self):
-        desk = Resumed(50, gpus=2, passed=[48, 49])
+        desk = Desk(50, gpus=2, passed=[48, 49])
         desk.probes[1] = ProbeOutcome.UNHEALTHY
         for _ in range(2):
             self.hang_on_card_0(desk)
