@@ -14,7 +14,7 @@ from . import tree
 from .wire import Wire
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.01, 0.1
-_AGE_PER_PAUSE = 40
+_AGE_PER_PAUSE = 10
 """The pause between looks is this fraction of the time since a process last started."""
 _FREE_CPU_SECONDS, _SHARE_OF_A_CPU = 0.02, 0.02
 """What looking may cost an attempt, however many files and threads it has."""
@@ -31,10 +31,10 @@ class GpuLookout:
         self._wire = wire
         self._attempt: int | None = None
         self._lock = threading.RLock()  # A signal handler looks too.
-        self._is_wanted = threading.Event()
+        self._bell = threading.Lock()  # Unlike an Event, it is safe in a signal handler.
         self._leftovers: frozenset[int] = frozenset()
         self._known: set[int] = set()
-        self._began_at = self._started_at = self._looked_at = self._cost = 0.0
+        self._began_at = self._started_at = self._cost = 0.0
         if device_files:
             self._mark_inherited_files()
             # Signals must interrupt the main thread, so the new one starts with all blocked.
@@ -46,9 +46,8 @@ class GpuLookout:
         """`has_leftovers`: processes of earlier attempts are still below this one."""
         if self._device_files:
             self._leftovers = frozenset(tree.descendants(os.getpid()) if has_leftovers else ())
-            self._began_at = self._started_at = self._looked_at = time.monotonic()
-            self._attempt, self._cost = attempt, 0.0
-            self._is_wanted.set()
+            self._began_at, self._attempt, self._cost = time.monotonic(), attempt, 0.0
+            self.hurry()
 
     def end(self) -> None:
         with self._lock:
@@ -57,6 +56,8 @@ class GpuLookout:
     def hurry(self) -> None:
         """A program is starting, which is when most open the GPU."""
         self._started_at = time.monotonic()
+        with contextlib.suppress(RuntimeError):
+            self._bell.release()
 
     def look(self) -> None:
         attempt = self._attempt
@@ -64,7 +65,7 @@ class GpuLookout:
             return
         processes = tree.descendants(os.getpid(), spare=self._leftovers)
         if not self._known.issuperset(processes):
-            self.hurry()
+            self._started_at = time.monotonic()
         self._known = set(processes)
         if any(map(self._has_opened_a_device, processes)):
             with self._lock:
@@ -73,17 +74,14 @@ class GpuLookout:
                     self._wire.send({"type": "GpuOpened", "attempt": attempt})
 
     def _keep_looking(self) -> None:
-        while self._is_wanted.wait():
+        while True:
+            pause = min((time.monotonic() - self._started_at) / _AGE_PER_PAUSE, _LONGEST_PAUSE)
+            rest = -1 if self._attempt is None else max(pause - _SHORTEST_PAUSE, 0)
+            self._bell.acquire(timeout=rest)
             time.sleep(_SHORTEST_PAUSE)
-            self._is_wanted.clear()
-            if self._attempt is None:
-                continue
-            self._is_wanted.set()
-            now = time.monotonic()
-            pause = min((now - self._started_at) / _AGE_PER_PAUSE, _LONGEST_PAUSE)
-            budget = _FREE_CPU_SECONDS + _SHARE_OF_A_CPU * (now - self._began_at)
-            if now - self._looked_at >= max(pause, _SHORTEST_PAUSE) and self._cost < budget:
-                self._looked_at, before = now, time.thread_time()
+            age = time.monotonic() - self._began_at
+            if age >= _SHORTEST_PAUSE and self._cost < _FREE_CPU_SECONDS + _SHARE_OF_A_CPU * age:
+                before = time.thread_time()
                 with contextlib.suppress(OSError):  # The main thread will find the wire gone too.
                     self.look()
                 self._cost += time.thread_time() - before

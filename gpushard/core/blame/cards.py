@@ -136,7 +136,6 @@ class Cards:
             state.incident = incident
         self._checks.start_over(card, pause)
         self._begin_outage(card)
-        state.needs_control |= not self._checks.has_probe(card)
 
     def ran_out_of_memory(self, card: GpuKey) -> None:
         beside = self._slots.in_pool(card)

@@ -187,6 +187,8 @@ class Faults:
         for other in cards:
             pause = limits.RECHECK_SECONDS if names else limits.NEWS_SECONDS
             self._cards.take_out(other, incident, pause=pause)
+            if not self._checks.has_probe(other) and (names or self._counts[node]):
+                self._cards.require_control(other)  # Its file may open all through an outage.
             self._pools.void_load(other)
             self._ledger.void_waiting(other)
         if names:

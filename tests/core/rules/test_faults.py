@@ -500,3 +500,21 @@ class TestWhoWasAlone:
             desk.probe_ends(0, ProbeOutcome.UNHEALTHY, ABORT)
             desk.wait(1)
         assert desk.health(0) == "recovering"
+
+
+class TestBystandersWithNoProbe:
+    @pytest.mark.parametrize(
+        ("probe", "health"), [(NO_PROBE, "recovering"), (ProbeOutcome.HEALTHY, "in service")]
+    )
+    def test_after_a_reset_they_need_a_control(self, probe, health):
+        desk = Desk(4, gpus=2, probe=probe, passed=[2, 3])
+        desk.resets(0, wait=1)
+        assert desk.health(1) == health
+
+    def test_after_a_failed_check_they_need_one_only_the_second_time(self):
+        desk = Desk(4, gpus=3, probe=NO_PROBE, passed=[3])
+        for test, health in ((0, "in service"), (1, "recovering")):
+            desk.probes[desk.gpu_of(test)] = ProbeOutcome.UNHEALTHY
+            desk.ends(test, "FAIL")
+            desk.wait(1)
+            assert desk.health(2) == health
