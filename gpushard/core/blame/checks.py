@@ -99,7 +99,9 @@ class Checks:
         return bool(self._cards[card].steps)
 
     def is_about_to_answer(self, card: GpuKey) -> bool:
-        return self.is_running(card) and not self.is_late(card)
+        """A control that has ended waits for a probe, so no probe may wait for it."""
+        steps = self._cards[card].steps.values()
+        return any(step.ended == inf for step in steps) and not self.is_late(card)
 
     def runs_a_control(self, card: GpuKey) -> bool:
         return Role.CONTROL in self._cards[card].steps

@@ -512,9 +512,10 @@ class TestBystandersWithNoProbe:
         assert desk.health(1) == health
 
     def test_after_a_failed_check_they_need_one_only_the_second_time(self):
-        desk = Desk(4, gpus=3, probe=NO_PROBE, passed=[3])
-        for test, health in ((0, "in service"), (1, "recovering")):
-            desk.probes[desk.gpu_of(test)] = ProbeOutcome.UNHEALTHY
-            desk.ends(test, "FAIL")
+        desk = Desk(5, gpus=3, probe=NO_PROBE, passed=[3, 4])
+        desk.ends(1)
+        for gpu, health in ((0, "in service"), (1, "recovering")):
+            desk.probes[gpu] = ProbeOutcome.UNHEALTHY
+            desk.ends(*desk.on(gpu), "FAIL")
             desk.wait(1)
             assert desk.health(2) == health
