@@ -268,7 +268,9 @@ class Cards:
             self._quarantine(card, reason)
 
     def _has_yet_to_recover(self, card: GpuKey) -> bool:
-        return self._cards[card].failing_since < inf or self._checks.probed_at(card) == -inf
+        """One that passes its probe may only be waiting for a control that is in use."""
+        is_retrying = self._cards[card].failing_since < inf and self._checks.runs_a_control(card)
+        return is_retrying or self._checks.probed_at(card) == -inf
 
     def gave_no_verdict(self, step: AttemptState, detail: str) -> None:
         """A check never competes with tests: beside them, it waits until one of them ends."""

@@ -30,6 +30,8 @@ class Trial(Struct, eq=False):
     test: TestId
     earlier_faults: int = 0
     faults: list[tuple[IncidentState, GpuKey]] = []
+    faulted_after: float = 0.0
+    """How long it had run at its latest fault."""
     partners: set[TestId] = set()
     """Those beside which it has faulted."""
     doubts: set[GpuKey] = set()
@@ -116,6 +118,7 @@ class Trials:
             return
         trial = self._reopen(attempt.test)
         trial.faults.append((incident, attempt.pool))
+        trial.faulted_after = attempt.seconds
         if trial.fault_count < limits.FAULTS_TO_CONVICT or attempt.role is Role.CONTROL:
             return  # A control also runs on cards that are out of service.
         # A partner starts after its suspect, and what it meets there is not held against it.

@@ -59,7 +59,7 @@ def _must_wait_its_turn(core: Owners, card: GpuKey) -> bool:
     """Where resets name no card, a check can tell who causes them only on an empty node."""
     others = [other for other in turn_takers(core, card.node) if other != card]
     if not (others and has_its_turn(core, card)):
-        return False
+        return any(core.trials.of(a.test) for other in others for a in core.slots.tests_on(other))
     core.faults.end_spoiled()
     return any(
         core.slots.tests_on(other) or core.checks.is_about_to_answer(other) for other in others

@@ -41,13 +41,16 @@ def has_partner(core: Owners, trial: Trial) -> bool:
 
 
 def stall_seconds(core: Owners, card: GpuKey) -> float:
-    """A suspect that may wedge its card is not given the whole stall timeout again."""
+    """Less for a suspect that may wedge its card. More for one that hung late, to keep it alone."""
+    usual = seconds = core.policy.stall_timeout
     for attempt in core.slots.tests_on(card):
-        trial = core.trials.of(attempt.test)
-        is_young = core.agenda.now < attempt.began + core.policy.stall_timeout
-        if trial and is_young and any(i.kind is IncidentKind.STALL for i, _ in trial.faults):
-            return min(core.policy.stall_timeout, limits.TRIAL_STALL_SECONDS)
-    return core.policy.stall_timeout
+        if (trial := core.trials.of(attempt.test)) is None:
+            continue
+        if not any(incident.kind is IncidentKind.STALL for incident, _ in trial.faults):
+            seconds = max(seconds, 1.5 * trial.faulted_after)
+        elif core.agenda.now < attempt.began + usual:
+            return min(usual, limits.TRIAL_STALL_SECONDS)
+    return seconds
 
 
 def _must_yield(core: Owners, trial: Trial) -> bool:
@@ -114,7 +117,8 @@ def _has_place(core: Owners, card: GpuKey, per_card: float) -> bool:
 
 
 def _is_quiet(core: Owners, card: GpuKey) -> bool:
-    if core.slots.tests_on(card) or core.checks.runs_a_control(card):
+    is_being_checked = core.checks.runs_a_control(card) or core.checks.is_about_to_answer(card)
+    if core.slots.tests_on(card) or is_being_checked:
         return False
     return all(_is_stuck(core, attempt) for attempt in core.ledger.waiting(card))
 
