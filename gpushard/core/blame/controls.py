@@ -47,8 +47,6 @@ class Controls:
     def offer(self, test: TestId, seconds: float, programs: str, opened_gpu: bool) -> bool:
         """Says whether controls of its kind are still scarce, so that some card may want it."""
         self._is_blind &= not opened_gpu
-        if not (opened_gpu or self._is_blind):
-            return False
         kind = ON_GPU if opened_gpu else programs
         self._passes[kind] += 1
         self._seconds[kind][test] = seconds

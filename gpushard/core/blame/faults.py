@@ -249,7 +249,8 @@ class Faults:
         return True
 
     def _release(self, fault: _FaultState) -> None:
-        self._ledger.repeat(fault.held or ())
+        if fault.held is not None:
+            self._ledger.repeat(fault.held)
         fault.held = None
 
     def _name(self, fault: _FaultState, index: int | None) -> None:

@@ -14,9 +14,6 @@ from gpushard.model.suite import TestId
 
 def start_tests(core: Owners, *, is_last_chance: bool = False) -> None:
     """`is_last_chance`: nothing else can run, so no trial may wait for a better partner."""
-    if not core.trials.open:
-        fill(core)
-        return
     trials = [trial for trial in core.trials.open if is_last_chance or not _must_yield(core, trial)]
     # With no control, a bad card and a bad commit look alike, and only isolation tells.
     if trials and (core.trials.need_isolation() or not core.controls.exist_for()):
@@ -117,8 +114,7 @@ def _has_place(core: Owners, card: GpuKey, per_card: float) -> bool:
 
 
 def _is_quiet(core: Owners, card: GpuKey) -> bool:
-    is_being_checked = core.checks.runs_a_control(card) or core.checks.is_about_to_answer(card)
-    if core.slots.tests_on(card) or is_being_checked:
+    if core.slots.tests_on(card) or core.checks.is_running(card):
         return False
     return all(_is_stuck(core, attempt) for attempt in core.ledger.waiting(card))
 

@@ -346,6 +346,17 @@ class TestCards:
         desk.wait(10)
         assert desk.health(bad) == "quarantined"
 
+    def test_a_neighbour_that_is_running_a_control_is_not_given_up_with_it(self):
+        desk = Desk(3, gpus=2, passed=[2], recovery_timeout=20)
+        desk.probes[0] = ProbeOutcome.UNHEALTHY
+        desk.ends(0, "FAIL")
+        desk.ends(1)
+        desk.wait(15)
+        desk.ends(0, "XFAIL")
+        desk.wait(10)
+        assert desk.on(1) == controls(desk)[-1:]
+        assert (desk.health(0), desk.health(1)) == ("quarantined", "in service")
+
     def test_if_every_card_fails_its_probe_none_is_blamed(self):
         desk = Desk(2, gpus=2, recovery_timeout=20)
         desk.probes = dict.fromkeys(desk.probes, ProbeOutcome.UNHEALTHY)
