@@ -72,7 +72,8 @@ def test_on_another_node_with_other_paths_and_other_gpus(make_drill, tmp_path):
     run = other.resume(stopped)
 
     assert run.summary["counts"] == {"PASS": 4}
-    assert sorted(other.record.runs_per_label()) == ["c", "d"]
+    assert labels_shown(run) == ["c", "d"]
+    assert other.record.runs_per_label()["c"] >= 5, "the suspect's trial goes on"
     assert [gpu["id"] for gpu in run.summary["gpus"]] == [gpu.uuid for gpu in other.node.gpus]
     assert run.summary["incidents"] == stopped.summary["incidents"]
     assert run.summary["incidents"][0]["gpu_id"] == first.node.gpus[0].uuid
