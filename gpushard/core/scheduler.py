@@ -187,6 +187,7 @@ class Scheduler:
         if attempt.phase.is_ending:
             core.pools.stop(card)
             for other in core.slots.in_pool(card):  # The pool may be why they seemed slow.
+                core.trials.lose_sight_of(other)
                 self._end(other, lost(other.id, -9), void=other.phase is not Phase.RUNNING)
         elif core.faults.has_spoiled(attempt):
             core.faults.end_blocked(card)

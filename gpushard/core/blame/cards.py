@@ -172,6 +172,8 @@ class Cards:
             self._slots.end_waiters(card)
         elif self._alone_keeps_faulting(card):
             self._quarantine(card, "it keeps faulting under tests that pass on other GPUs")
+        elif self._pools.is_on_first_try(card):
+            state.failing_since = inf  # Its probe has passed, and one stuck load proves nothing.
         elif self._pools.is_ready(card) and checks.probed_at(card) >= state.since:
             has_passed = checks.has_passed(card, state.since)
             if self._awaits_control(card) and not has_passed:

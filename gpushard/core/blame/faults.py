@@ -296,13 +296,10 @@ class Faults:
     def _examine(self, fault: _FaultState, attempt: AttemptState) -> bool:
         if attempt in fault.accused or attempt.found_no_device:
             return False
-        if attempt.is_lost and attempt.is_check and fault.kind is IncidentKind.STALL:
+        if attempt.is_lost and fault.kind is IncidentKind.STALL:
             return False  # It was its pool that had stopped answering.
         is_there = not fault.cards.isdisjoint(attempt.cards)
-        # The news that a lost attempt had opened the GPU may be lost with it.
-        is_user = (attempt.is_lost and not self._cards.is_gone(attempt.pool)) or (
-            self._was_on_gpu(fault, attempt) and self._controls.may_use_gpu(attempt)
-        )
+        is_user = self._was_on_gpu(fault, attempt) and self._controls.may_use_gpu(attempt)
         if not ((is_there and is_user) or (attempt.looks_reset and (is_there or not fault.named))):
             return False
         company = self._company(fault, attempt)

@@ -149,6 +149,11 @@ class Trials:
         if not self._tally.has_failed(control.test):
             self._reopen(control.test).doubts.add(control.pool)
 
+    def lose_sight_of(self, attempt: AttemptState) -> None:
+        """Its pool stopped answering, so it may have faulted unheard."""
+        if attempt.role is not Role.CONTROL and not self._tally.is_beyond_trial(attempt.test):
+            self._reopen(attempt.test)
+
     def drop_doubts(self, trial: Trial) -> None:
         """No card is left on which the control could show a difference."""
         trial.doubts = set()

@@ -21,6 +21,7 @@ def start_checks(core: Owners, card: GpuKey) -> bool:
         return False
     if is_out and (core.slots.is_ending_some(card) or _must_wait_its_turn(core, card)):
         core.checks.expect(card)
+        core.slots.end_waiters(card)  # They get no slot here, and may be what others wait for.
         return False
     since = max(core.cards.probe_wanted_since(card), core.pools.unchecked_since(card))
     since = max(since, core.checks.asked_at(card), _load_probe_due(core, card))
