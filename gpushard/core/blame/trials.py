@@ -122,7 +122,8 @@ class Trials:
         if trial.fault_count < limits.FAULTS_TO_CONVICT or attempt.role is Role.CONTROL:
             return  # A control also runs on cards that are out of service.
         # A partner starts after its suspect, and what it meets there is not held against it.
-        if len(company) == 1 and attempt.id < company[0].id:
+        was_hit = attempt.looks_reset or attempt.phase.is_ending  # It had not ended by itself.
+        if len(company) == 1 and attempt.id < company[0].id and was_hit:
             trial.partners.add(company[0].test)
             self._controls.distrust(company[0].test, attempt.pool)
         is_only_card = len({card for _, card in trial.faults}) == 1
