@@ -42,6 +42,8 @@ class _CardState(Struct):
     needs_control: bool = False
     """There is something against it, and it was not merely near a reset."""
     failing_since: float = inf
+    last_failed_probe: bool = False
+    """Its latest failure was the probe's, and not a control's or a load's."""
     lone_failures: int = 0
     """Checks that it has failed while a neighbour worked."""
     strikes: int = 0
@@ -172,8 +174,6 @@ class Cards:
             self._slots.end_waiters(card)
         elif self._alone_keeps_faulting(card):
             self._quarantine(card, "it keeps faulting under tests that pass on other GPUs")
-        elif self._pools.is_on_first_try(card):
-            state.failing_since = inf  # Its probe has passed, and one stuck load proves nothing.
         elif self._pools.is_ready(card) and checks.probed_at(card) >= state.since:
             has_passed = checks.has_passed(card, state.since)
             if self._awaits_control(card) and not has_passed:
@@ -249,16 +249,20 @@ class Cards:
             self._faulted_controls.pop(attempt.pool.node, None)
             for card in attempt.cards:
                 state = self._cards[card]
-                state.strikes = 0
                 state.failed_controls = [
                     c
                     for c in state.failed_controls
                     if not self._checks.has_passed(card, c.ended, c)
                 ]
+                if not state.failed_controls:
+                    state.strikes = 0
 
-    def check_failed(self, card: GpuKey, began: float, detail: str) -> None:
+    def check_failed(self, card: GpuKey, began: float, detail: str, *, is_probe: bool) -> None:
         state = self._cards[card]
         assert state.incident is not None
+        if state.last_failed_probe and not is_probe:
+            state.failing_since = inf  # The probe has passed since, so this is a first failure.
+        state.last_failed_probe = is_probe
         self._incidents.add_failure(state.incident, card)
         if not self._has_failed_too_long(card, began, detail):
             return

@@ -98,6 +98,8 @@ class Faults:
         ours = {self._card(node, index) for index in event.gpus} - {None}
         names = [] if len(event.gpus) > 1 and ours else [event.gpus[0]]
         if fault is not None and self._is_known(fault, {*event.gpus}):
+            if not fault.named:  # It may be a later reset, which no check so far has seen.
+                self._take_out_node(fault, pause=0)
             if names and names[0] not in fault.named:
                 self._name(fault, names[0])
         else:
@@ -124,12 +126,10 @@ class Faults:
     ) -> None:
         """It is a new fault unless the card is known to be out, and has not opened since."""
         is_overdue = step is not None and step.ended == inf
+        is_probe = step is not None and step.role is Role.PROBE
         has_opened = self._checks.probed_at(card) > -inf
         if self._cards.incident(card) is None or (
-            step is not None
-            and step.role is Role.PROBE
-            and not is_overdue
-            and (step.looks_reset or has_opened)
+            step is not None and is_probe and not is_overdue and (step.looks_reset or has_opened)
         ):
             kind = IncidentKind.STALL if is_overdue else IncidentKind.FAILED_CHECK
             kind = kind if step else IncidentKind.POOL_LOST
@@ -137,7 +137,7 @@ class Faults:
         elif step is not None:
             self._controls.distrust(step.test, card)  # A probe's number is no test's.
         if not self._cards.is_gone(card):
-            self._cards.check_failed(card, began, detail)
+            self._cards.check_failed(card, began, detail, is_probe=is_probe)
 
     def node_lost(self, event: NodeLost) -> None:
         if self._cards.on(event.node):
@@ -184,12 +184,10 @@ class Faults:
             self._agenda.emit(Suspected(incident.id, expired.test, expired.id))
             self._incidents.blame_test(incident)
             fault.accused.update(present)
+        self._take_out_node(fault, pause=limits.RECHECK_SECONDS if names else limits.NEWS_SECONDS)
         for other in cards:
-            pause = limits.RECHECK_SECONDS if names else limits.NEWS_SECONDS
-            self._cards.take_out(other, incident, pause=pause)
             if not self._checks.has_probe(other) and (names or self._counts[node]):
                 self._cards.require_control(other)  # Its file may open all through an outage.
-            self._pools.void_load(other)
             self._ledger.void_waiting(other)
         if names:
             self._name(fault, names[0])
@@ -201,6 +199,11 @@ class Faults:
             cause = f"the node has had {self._counts[node]} GPU resets or outages"
             self._cards.retire(node, cause, incident)
         return fault
+
+    def _take_out_node(self, fault: _FaultState, *, pause: float) -> None:
+        for card in self._cards.on(fault.incident.node):
+            self._cards.take_out(card, fault.incident, pause=pause)
+            self._pools.void_load(card)
 
     def _outlived_the_last_fault(self, node: int) -> list[AttemptState]:
         """They are void already, and have just ended as the cause of this one would."""

@@ -130,7 +130,8 @@ class Ledger:
         """For an attempt that has just ended. `has_alternative`: another card could take it."""
         if attempt.phase is Phase.EXPIRED:
             self._expired[attempt.pool] = attempt
-        if attempt.ending.statuses and not (attempt.found_no_device or attempt.is_lost):
+        may_be_shut_out = attempt.found_no_device or attempt.ending.hides_failures
+        if attempt.ending.statuses and not (may_be_shut_out or attempt.is_lost):
             self._reached_a_gpu.add(attempt.kind)
         if attempt.phase is Phase.EXPIRED or attempt.is_plain or not self._policy.recovers:
             self._count(attempt)

@@ -35,8 +35,6 @@ class _PoolState(Struct):
     exits: int = 0
     """Loads in a row that ended the pool."""
     printed_a_fault: bool = False
-    has_failed: bool = False
-    """A load has failed its card since the last one that counted."""
 
 
 class Pools:
@@ -57,9 +55,6 @@ class Pools:
     def loading_since(self, card: GpuKey) -> float | None:
         pool = self._pools[card]
         return pool.since if pool.stage is _Stage.LOADING else None
-
-    def is_on_first_try(self, card: GpuKey) -> bool:
-        return self.loading_since(card) is not None and not self._pools[card].has_failed
 
     def unchecked_since(self, card: GpuKey) -> float:
         pool = self._pools[card]
@@ -118,7 +113,8 @@ class Pools:
         pool = self._pools[card]
         if pool.stage is _Stage.UNCHECKED and probed_at >= pool.since:
             if failure := self._judge_load(card, pool):
-                return self._fail(card, failure)
+                self.stop(card)
+                return failure
         elif pool.stage is _Stage.REFUSED and pool.load and self._digest is not None:
             self.stop(card)  # The suite has loaded elsewhere, so it is worth another try.
         if pool.stage is _Stage.DOWN and may_start and self._agenda.has_come(pool.since):
@@ -127,14 +123,9 @@ class Pools:
             self._agenda.emit(StartPool(card))
         seconds = self._load_timeout(probed_at)
         if pool.stage is _Stage.LOADING and self._agenda.has_come(pool.since + seconds):
-            failure = f"lit's configs did not load in {seconds:g} s (see --recovery-timeout)"
-            return self._fail(card, failure)
+            self.stop(card)
+            return f"lit's configs did not load in {seconds:g} s (see --recovery-timeout)"
         return None
-
-    def _fail(self, card: GpuKey, failure: str) -> str:
-        self.stop(card)
-        self._pools[card].has_failed = True
-        return failure
 
     def _judge_load(self, card: GpuKey, pool: _PoolState) -> str | None:
         load = pool.load
@@ -155,7 +146,7 @@ class Pools:
         if load.digest != self._digest and pool.has_served:
             return "lit's configs no longer find the same suite on it"
         self._enter(pool, _Stage.READY if load.digest == self._digest else _Stage.REFUSED)
-        pool.has_served, pool.exits, pool.has_failed = pool.stage is _Stage.READY, 0, False
+        pool.has_served, pool.exits = pool.stage is _Stage.READY, 0
         self._agenda.emit(LoadCounted(card))
         return None
 
