@@ -126,10 +126,10 @@ class Faults:
     ) -> None:
         """It is a new fault unless the card is known to be out, and has not opened since."""
         is_overdue = step is not None and step.ended == inf
-        is_probe = step is not None and step.role is Role.PROBE
+        probe = step if step is not None and step.role is Role.PROBE else None
         has_opened = self._checks.probed_at(card) > -inf
         if self._cards.incident(card) is None or (
-            step is not None and is_probe and not is_overdue and (step.looks_reset or has_opened)
+            probe is not None and not is_overdue and (probe.looks_reset or has_opened)
         ):
             kind = IncidentKind.STALL if is_overdue else IncidentKind.FAILED_CHECK
             kind = kind if step else IncidentKind.POOL_LOST
@@ -137,7 +137,7 @@ class Faults:
         elif step is not None:
             self._controls.distrust(step.test, card)  # A probe's number is no test's.
         if not self._cards.is_gone(card):
-            self._cards.check_failed(card, began, detail, is_probe=is_probe)
+            self._cards.check_failed(card, began, detail, is_probe=probe is not None)
 
     def node_lost(self, event: NodeLost) -> None:
         if self._cards.on(event.node):

@@ -152,8 +152,7 @@ class Trials:
 
     def lose_sight_of(self, attempt: AttemptState) -> None:
         """Its pool stopped answering, so it may have faulted unheard."""
-        if attempt.role is not Role.CONTROL and not self._tally.is_beyond_trial(attempt.test):
-            self._reopen(attempt.test)
+        self._reopen(attempt.test)
 
     def drop_doubts(self, trial: Trial) -> None:
         """No card is left on which the control could show a difference."""

@@ -11,7 +11,7 @@ from gpushard.model.gpus import GpuKey
 
 def fill(core: Owners) -> None:
     """Past `--max-incidents` only trials go on, and work that may give them a first control."""
-    if not core.queue or (core.has_too_many_incidents() and core.controls.exist_for()):
+    if core.has_too_many_incidents() and core.controls.exist_for():
         return
     loads = [(len(core.slots.tests_on(card)), card) for card in open_cards(core)]
     heapify(loads)

@@ -2,9 +2,12 @@
 
 import pytest
 
+from gpushard.core.attempt import ON_GPU
+from gpushard.core.blame.controls import Controls
 from gpushard.model import commands, decisions, events
 from gpushard.model.decisions import Health
 from gpushard.model.events import ProbeOutcome
+from gpushard.model.gpus import GpuKey
 from gpushard.model.suite import Result
 from tests.core.desk import ABORT, FOREIGN_GPU, NO_MEMORY, NO_PROBE, Desk, controls, convicted
 
@@ -399,3 +402,22 @@ class TestCutShortAfterAStall:
         desk.probe_ends(0, NO_PROBE)
         assert desk.gpu_of(1) == 1
         assert self.blamed_after(desk, 5) == []
+
+
+def test_a_neighbour_that_only_waits_for_a_control_in_use_does_not_cost_the_node():
+    desk = Desk(3, nodes=[[2], [0, 1]], passed=[2], grouped=(0, 2), recovery_timeout=10)
+    dead, waiting = sorted((0, 1), key=desk.gpu_of(1).__eq__)
+    desk.probes |= {dead: UNHEALTHY, waiting: UNHEALTHY}
+    desk.hangs(1)
+    desk.probes[waiting] = HEALTHY
+    desk.wait(12)
+    assert (desk.health(dead), desk.health(waiting)) == ("quarantined", "recovering")
+
+
+def test_the_only_control_serves_no_more_once_it_has_faulted_on_two_cards():
+    kept, first, second = Controls(), GpuKey(0, 0), GpuKey(0, 1)
+    kept.offer(7, 1.0, "run", opened_gpu=True)
+    kept.distrust(7, first)
+    assert kept.usable(ON_GPU, second) == [(7, 1.0)]
+    kept.distrust(7, second)
+    assert kept.usable(ON_GPU, first) == []

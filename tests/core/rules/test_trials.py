@@ -4,7 +4,7 @@ import pytest
 
 from gpushard.model import commands, decisions
 from gpushard.model.events import ProbeOutcome
-from tests.core.desk import NO_DEVICE, NO_MEMORY, Desk, convicted, suspects
+from tests.core.desk import ABORT, NO_DEVICE, NO_MEMORY, Desk, convicted, suspects
 
 
 def play(desk, step, *, until=lambda: False):
@@ -129,6 +129,23 @@ class TestGuilt:
         partners = hang_in_company(desk, 0)
         assert (len(partners), len({*partners[1:]}), convicted(desk)) == (4, 3, [0])
 
+    @pytest.mark.parametrize(("status", "guilty"), [(ABORT, [0]), (1, [])])
+    def test_a_partner_counts_only_if_the_suspect_did_not_end_by_itself(self, status, guilty):
+        desk = Desk(5, jobs=2, faults={0: 2}, passed=range(1, 5), max_incidents=10)
+        faults = []
+
+        def step(test):
+            desk.opens(*desk.running)
+            if next(iter(desk.running)) == 0 and test != 0 and len(faults) < 3:
+                faults.append(test)
+                desk.ends(0, "XFAIL", status=status)
+                desk.hangs(test)
+            else:
+                desk.ends(next(iter(desk.running)))
+
+        play(desk, step)
+        assert (len({*faults}), convicted(desk)) == (3, guilty)
+
     def test_a_partner_is_not_convicted_by_the_suspects_that_it_joined(self):
         desk = Desk(4, jobs=2, faults=dict.fromkeys(range(4), 2), passed=[3], cleared=[3])
         joined = set()
@@ -232,3 +249,12 @@ class TestCardsThatKeepFaulting:
         self.hang_on_card_0(desk)
         desk.passes()
         assert (desk.health(0), desk.health(1)) == ("in service", "in service")
+
+
+@pytest.mark.parametrize(("recovers", "runs"), [(True, 1 + 5), (False, 1)])
+def test_a_pool_that_stops_answering_gives_its_tests_a_trial_and_no_fault(recovers, runs):
+    desk = Desk(1, slow=commands.EndAttempt, recovers=recovers)
+    desk.wait(120)
+    desk.passes()
+    assert (desk.runs(0), suspects(desk)) == (runs, [])
+    assert 0 in desk.finals
