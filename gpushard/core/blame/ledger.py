@@ -138,7 +138,8 @@ class Ledger:
         elif is_spoiled or attempt.phase is Phase.ABORTED:
             self._void(attempt, VoidReason.VICTIM)
         elif attempt.phase is Phase.SENT_ALONE:
-            self._void(attempt, VoidReason.UNCHECKED_TIMEOUT, Placement(crowd_limit=1))
+            alone = self._queue.placement(attempt.test)._replace(crowd_limit=1)
+            self._void(attempt, VoidReason.UNCHECKED_TIMEOUT, alone)
         elif placement := self._roomier(attempt, has_alternative):
             self._void(attempt, VoidReason.OUT_OF_MEMORY, placement)
         elif attempt.role is not Role.TEST:
@@ -281,7 +282,9 @@ class Ledger:
         avoid = self._queue.placement(attempt.test).avoid
         if attempt.crowd > 1:
             return Placement(attempt.crowd // 2, avoid)
-        if avoid - {attempt.pool} or not has_alternative:
+        # A repeat is sent away only once: its trial may allow it no other card.
+        tried = avoid - {attempt.pool} if attempt.role is Role.TEST else avoid
+        if tried or not has_alternative:
             return None
         return Placement(avoid=frozenset(attempt.cards))
 
