@@ -172,11 +172,11 @@ class Cards:
             state.failing_since = inf
             checks.expect(card)
             self._slots.end_waiters(card)
-        elif self._alone_keeps_faulting(card):
-            self._quarantine(card, "it keeps faulting under tests that pass on other GPUs")
         elif self._pools.is_ready(card) and checks.probed_at(card) >= state.since:
             has_passed = checks.has_passed(card, state.since)
-            if self._awaits_control(card) and not has_passed:
+            if self._alone_keeps_faulting(card):
+                self._quarantine(card, "it keeps faulting under tests that pass on other GPUs")
+            elif self._awaits_control(card) and not has_passed:
                 pass
             elif self._fails_every_control(card):
                 self._clear(card)

@@ -110,13 +110,15 @@ class Faults:
             fault.witnessed.update(event.gpus)
 
     def _is_known(self, fault: _FaultState, gpus: set[int]) -> bool:
-        """Some kernels count a reset only when it is over."""
+        """A reset is counted once, and by some kernels only when it is over."""
         age = self._agenda.now - fault.at
         if fault.witnessed & gpus:
             return False
         if fault.named & gpus:
-            return age < limits.PATIENCE_SECONDS or self._is_out(fault.incident.node)
-        return self._is_out(fault.incident.node) and (not fault.named or age < limits.NEWS_SECONDS)
+            is_reset = fault.kind is not IncidentKind.STALL
+            return (is_reset and age < limits.PATIENCE_SECONDS) or self._is_out(fault.incident.node)
+        may_be_it = not fault.witnessed and (not fault.named or age < limits.NEWS_SECONDS)
+        return may_be_it and self._is_out(fault.incident.node)
 
     def _is_out(self, node: int) -> bool:
         return all(map(self._cards.incident, self._cards.on(node)))

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from gpushard.core import limits
 from gpushard.core.agenda import Agenda
-from gpushard.core.attempt import AttemptState, Role
+from gpushard.core.attempt import AttemptState, Phase, Role
 from gpushard.core.blame.controls import Controls
 from gpushard.core.blame.incidents import Incidents, IncidentState
 from gpushard.core.blame.ledger import Ruling
@@ -170,7 +170,7 @@ class Trials:
         attempt = ruling.attempt
         trial.runs.append(attempt)
         trial.has_passed = True
-        if attempt.role is Role.TEST:
+        if attempt.role is Role.TEST or (trial.verdict and attempt.phase is Phase.EXPIRED):
             trial.verdict = ruling
 
     def is_over(self, trial: Trial) -> bool:
