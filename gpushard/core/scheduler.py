@@ -218,6 +218,7 @@ class Scheduler:
         if why := ending.reason_to_stop(core, self._plan, self._planned_at):
             return why
         cards = [card for card in core.due if not core.cards.is_gone(card)]
+        cards.sort(key=core.cards.probe_wanted_since)  # Where they take turns, none is starved.
         core.due = {card: None for card in cards if start_checks(core, card)}
         return None
 

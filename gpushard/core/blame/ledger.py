@@ -180,9 +180,10 @@ class Ledger:
 
     def settle_failures(self, card: GpuKey, before: float) -> None:
         """The run is being cut short. Failures stand if they wait only for a first control."""
-        for attempt in self._waiting.get(card, {}).get(_Lane.FAILED, ()):
-            if attempt.ended <= before:
-                self._settles(attempt, _Lane.FAILED, is_last_chance=True)
+        attempts = self._waiting.get(card, {}).get(_Lane.FAILED, deque())
+        for attempt in list(attempts):
+            if attempt.ended <= before and self._settles(attempt, _Lane.FAILED, True):
+                attempts.remove(attempt)
 
     def _settles(self, attempt: AttemptState, lane: _Lane, is_last_chance: bool) -> bool:
         if lane is _Lane.OVERDUE:

@@ -1,8 +1,9 @@
 """Whose fault was it: rule 3. What follows a test is the test's.
 
 A suspect runs until it has finished five times in a row or used 60 s, and once in company. Its
-first result that counts is its verdict, held until then. From its third fault on it is guilty if it
-faults alone, or beside a third partner. `dispatch/suspects.py` finds each trial its card.
+first result that counts is its verdict, held until then, unless a repeat times out. From its third
+fault on it is guilty if it faults alone, or beside a third partner. `dispatch/suspects.py` finds
+each trial its card.
 """
 
 from collections.abc import Collection, Sequence

@@ -54,6 +54,6 @@ def has_its_turn(core: Owners, card: GpuKey) -> bool:
 
 
 def suits(core: Owners, card: GpuKey, placement: Placement) -> bool:
-    if len(core.slots.tests_on(card)) >= placement.crowd_limit:
+    if len(core.slots.tests_on(card)) + core.checks.runs_a_control(card) >= placement.crowd_limit:
         return False
     return card not in placement.avoid or placement.avoid.issuperset(core.cards.alternatives(card))

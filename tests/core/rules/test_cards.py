@@ -115,6 +115,16 @@ class TestMemory:
         desk.ends(0)
         assert controls(desk) == [0, 1]
 
+    def test_a_test_that_must_run_alone_waits_for_a_control_to_end(self):
+        desk = Desk(2)
+        desk.ends(0)
+        desk.wait(61)
+        desk.ends(1, "FAIL", line=NO_MEMORY)
+        desk.wait(1)
+        assert [*desk.running] == controls(desk) == [0]
+        desk.ends(0)
+        assert [*desk.running] == [1]
+
     def test_a_test_that_took_anothers_memory_can_still_be_a_control(self):
         desk = Desk(2, jobs=2)
         desk.ends(0, "FAIL", line=NO_MEMORY)

@@ -154,6 +154,15 @@ class TestResetsThatNameNoCard:
         desk.wait(1.5)
         assert len(desk.of(commands.StartProbe)) == before + 1
 
+    def test_two_cards_that_fail_slowly_leave_the_third_its_turn(self):
+        desk = Desk(1, gpus=3)
+        desk.probes |= {0: None, 1: None}
+        desk.resets(0, 1, 2, wait=1)
+        for gpu in (0, 1):
+            desk.wait(1)
+            desk.probe_ends(gpu, ProbeOutcome.UNHEALTHY, 1)
+        assert desk.health(2) == "in service"
+
     def test_a_card_that_keeps_failing_is_probed_beside_its_neighbours_tests(self):
         desk = Desk(9, gpus=2)
         desk.probes[1] = ProbeOutcome.UNHEALTHY

@@ -170,6 +170,23 @@ class TestOneResetOrTwo:
         desk.resets(0)
         assert counted(desk) == 2
 
+    def test_another_jobs_count_does_not_pass_for_one_that_named_no_card(self):
+        desk = Desk(1, gpus=2)
+        desk.resets(0, 1)
+        desk.resets(FOREIGN_GPU)
+        assert counted(desk) == 2
+
+    def test_a_count_is_a_new_reset_once_a_stalled_card_is_back(self):
+        desk = Desk(2, gpus=2, stall_timeout=2.0)
+        desk.probes[0] = None
+        desk.wait(7.2)
+        assert opened(desk) == [0]
+        desk.probes[0] = ProbeOutcome.HEALTHY
+        desk.wait(2)
+        assert desk.health(0) == "in service"
+        desk.resets(0)
+        assert outages_of(desk, 0) == 2
+
     def test_a_second_reset_loses_no_test_that_waited_for_the_first_ones_name(self):
         desk = Desk(1, gpus=2)
         desk.resets(0, 1)

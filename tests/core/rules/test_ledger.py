@@ -425,6 +425,15 @@ class TestWhenNoControlWillCome:
             ends_unseen(desk, 0, "run")
         assert desk.stopped.exit_code == 0
 
+    def test_failures_that_give_up_the_node_at_max_time_are_ruled_on_once(self):
+        voids = [(0, VoidReason.NO_DEVICE)]
+        desk = Desk(3, jobs=3, probe=NO_PROBE, plan={"max_time": 3.0}, voids=voids)
+        for test in (0, 1):
+            desk.aborts(test, line=NO_DEVICE, on_gpu=False)
+        desk.wait(4)
+        assert sorted(void.test for void in desk.of(decisions.Voided)) == [0, 1, 2]
+        assert (desk.finals, desk.stopped.exit_code) == ({}, 124)
+
     def test_max_time_lets_no_failure_stand_that_a_control_was_checking(self):
         desk = Desk(2, plan={"max_time": 3.0})
         desk.ends(0)

@@ -42,6 +42,13 @@ class TestRepeats:
         desk.wait(1)
         assert (desk.runs(0), desk.finals[0].overruling.code) == (1, "UNRESOLVED")
 
+    def test_a_repeat_that_times_out_fails_a_suspect_that_had_passed(self):
+        desk = Desk(1, faults={0: 1})
+        desk.ends(0)
+        desk.wait(102 + 10)
+        assert desk.finals[0].attempt == desk.of(commands.EndAttempt)[0].attempt
+        assert desk.stopped.exit_code == 1
+
     def test_a_tool_gets_no_trial_of_a_test_that_a_reset_aborted(self):
         desk = Desk(1, gpus=2, recovers=False)
         desk.opens(0)

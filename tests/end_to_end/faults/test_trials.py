@@ -53,6 +53,21 @@ def test_a_test_that_hangs_every_other_time_fails(make_drill, gpus, resets):
     assert len(drill.record.resets) == resets
 
 
+def test_a_suspect_that_passes_and_then_times_out_fails(make_drill):
+    drill = make_drill(1, jobs=1, resets=QUICK_RESETS)
+    drill.add("a")
+    passed = drill.gate("passed")
+    stuck_after_a_pass = f"sh -c 'if [ -e {passed} ]; then echo stuck; sleep 600; fi; : >{passed}'"
+    suspect = drill.add("suspect", f"%gpu --hang --tries 1 && {stuck_after_a_pass}")
+    run = drill.run("--lit-args=-v --timeout=3 --order=lexical", expect=1)
+
+    assert failures(run) == {suspect: "TIMEOUT"}
+    assert suspects(run) == {suspect}
+    assert "# | stuck" in run.stdout
+    again = drill.resume(run, "--lit-args=-v --timeout=3 --order=lexical", expect=1)
+    assert failures(again) == {suspect: "TIMEOUT"}
+
+
 @pytest.mark.parametrize(
     ("gpus", "probe", "seed"),
     [
