@@ -327,7 +327,8 @@ class Faults:
 
         def counts(other: AttemptState) -> bool:
             is_beside = not set(other.cards).isdisjoint(attempt.cards)
-            came_later = attempt.ended <= other.began <= other.ended < inf and not other.looks_reset
+            was_unharmed = other.ended < inf and not (other.looks_reset or other.is_lost)
+            came_later = attempt.ended <= other.began and was_unharmed
             if other is attempt or came_later or (fault.named and not is_beside):
                 return False
             if other.role is Role.PROBE:

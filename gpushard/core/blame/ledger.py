@@ -237,8 +237,9 @@ class Ledger:
         """The overdue test may be in the way of every control, as through a parallelism group."""
         if self._checks.runs_a_control(attempt.pool):
             return True
-        is_too_late = self._agenda.has_come(attempt.deadline + limits.PATIENCE_SECONDS)
-        return not (is_too_late or self.lacks_control(attempt))
+        is_late = self._agenda.has_come(attempt.deadline + limits.PATIENCE_SECONDS)
+        is_in_use = any(other.role is Role.CONTROL for other in self._slots.running)
+        return (is_in_use or not is_late) and not self.lacks_control(attempt)
 
     def give_no_verdict(self, card: GpuKey) -> None:
         for attempt in self._waiting.get(card, {}).get(_Lane.OVERDUE, ()):

@@ -478,6 +478,16 @@ class TestWhoWasAlone:
         desk.resets(0)
         assert convicted(desk) == guilty
 
+    def test_so_is_one_whose_end_was_never_heard(self):
+        desk = Desk(2, nodes=[[0], [1]], plan={"total_workers": 1}, **faulted_twice(0))
+        desk.probes[0] = None
+        desk.wait(1)
+        desk.aborts(0)
+        desk.probe_ends(0, ProbeOutcome.UNHEALTHY, ABORT)
+        desk.send(events.NodeLost(0, "it went silent"))
+        desk.wait(1)
+        assert 0 in suspects(desk) and not convicted(desk)
+
     def test_a_control_on_another_card_is_company_if_no_card_is_named(self):
         desk = Desk(3, gpus=2, **faulted_twice(1))
         desk.ends(0)

@@ -198,6 +198,12 @@ class TestTimeouts:
         desk.wait(125)
         assert sorted(desk.running) == [0, 1]
 
+    def test_the_kill_waits_for_a_control_that_another_card_is_using(self):
+        desk = Desk(3, gpus=3, stall_timeout=1000)
+        desk.ends(0)
+        desk.wait(115)
+        assert sorted(desk.running) == [0, 1, 2]
+
     def test_the_kill_waits_for_the_probe(self):
         desk = Desk(1, stall_timeout=1000)
         desk.probes[0] = None
