@@ -181,8 +181,8 @@ class Ledger:
     def settle_failures(self, card: GpuKey, before: float) -> None:
         """The run is being cut short. Failures stand if they wait only for a first control."""
         attempts = self._waiting.get(card, {}).get(_Lane.FAILED, deque())
-        for attempt in list(attempts):
-            if attempt.ended <= before and self._settles(attempt, _Lane.FAILED, True):
+        for attempt in [attempt for attempt in attempts if attempt.ended <= before]:
+            if self._settles(attempt, _Lane.FAILED, is_last_chance=True):
                 attempts.remove(attempt)
 
     def _settles(self, attempt: AttemptState, lane: _Lane, is_last_chance: bool) -> bool:

@@ -478,6 +478,12 @@ class TestWhoWasAlone:
         desk.resets(0)
         assert convicted(desk) == guilty
 
+    def test_so_is_one_that_is_still_running(self):
+        desk = Desk(2, **faulted_twice(0))
+        desk.aborts(0)
+        desk.resets(0)
+        assert (suspects(desk), convicted(desk)) == ([0], [])
+
     def test_so_is_one_whose_end_was_never_heard(self):
         desk = Desk(2, nodes=[[0], [1]], plan={"total_workers": 1}, **faulted_twice(0))
         desk.probes[0] = None

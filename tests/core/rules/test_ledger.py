@@ -204,6 +204,22 @@ class TestTimeouts:
         desk.wait(115)
         assert sorted(desk.running) == [0, 1, 2]
 
+    def test_the_kill_waits_to_hear_why_a_long_control_aborted(self):
+        desk = Desk(2, stall_timeout=1000)
+        desk.wait(30)
+        desk.ends(0)
+        desk.wait(125)
+        desk.aborts(0)
+        assert not desk.of(commands.EndAttempt)
+
+    def test_the_kill_waits_ten_seconds_for_a_control_of_its_own_group(self):
+        desk = Desk(2, grouped=[0, 1], stall_timeout=1000)
+        desk.ends(0)
+        desk.wait(109)
+        assert [*desk.running] == [1]
+        desk.wait(2)
+        assert desk.stopped.exit_code == 1
+
     def test_the_kill_waits_for_the_probe(self):
         desk = Desk(1, stall_timeout=1000)
         desk.probes[0] = None
@@ -439,6 +455,14 @@ class TestWhenNoControlWillCome:
         desk.wait(4)
         assert sorted(void.test for void in desk.of(decisions.Voided)) == [0, 1, 2]
         assert (desk.finals, desk.stopped.exit_code) == ({}, 124)
+
+    @pytest.mark.parametrize(("seconds", "failures"), [(0.7, []), (3, [0])])
+    def test_a_signal_lets_no_failure_stand_that_it_may_have_caused(self, seconds, failures):
+        desk = Desk(2, jobs=2)
+        desk.ends(0, "FAIL")
+        desk.wait(seconds)
+        desk.send(events.Signalled(15))
+        assert [*desk.finals] == failures
 
     def test_max_time_lets_no_failure_stand_that_a_control_was_checking(self):
         desk = Desk(2, plan={"max_time": 3.0})

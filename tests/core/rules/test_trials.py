@@ -49,6 +49,18 @@ class TestRepeats:
         assert desk.finals[0].attempt == desk.of(commands.EndAttempt)[0].attempt
         assert desk.stopped.exit_code == 1
 
+    def test_a_repeat_that_times_out_leaves_a_pass_that_has_been_reported(self):
+        desk = Desk(1, passed=[0], faults={0: 1})
+        desk.wait(112)
+        assert (desk.runs(0), desk.finals, desk.stopped.exit_code) == (1, {}, 0)
+
+    def test_no_control_joins_a_suspect_that_may_just_have_reset_the_card(self):
+        desk = Desk(2, passed=[1], faults={0: 1})
+        desk.aborts(0)
+        assert not desk.running
+        desk.wait(0.6)
+        assert [*desk.running] == [1]
+
     def test_a_tool_gets_no_trial_of_a_test_that_a_reset_aborted(self):
         desk = Desk(1, gpus=2, recovers=False)
         desk.opens(0)
