@@ -81,7 +81,7 @@ def test_a_config_that_loads_during_an_outage_is_loaded_again(make_drill, reacti
         ("no-feature", True),
         pytest.param("unsupported", True, marks=pytest.mark.slow),
         pytest.param("error", True, marks=pytest.mark.slow),
-        pytest.param("error", False, marks=pytest.mark.slow),
+        ("error", False),
     ],
 )
 def test_a_config_that_loads_on_a_dead_gpu_gives_way_to_another(make_drill, reaction, probe):
