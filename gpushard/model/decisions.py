@@ -62,6 +62,10 @@ class IncidentKind(Enum):
     NODE_LOST = "node-lost"
 
 
+RESET_KINDS = (IncidentKind.HANG, IncidentKind.DEVICE_ERROR)
+"""Those that a line or the kernel's counter announced. Each counts as a reset."""
+
+
 class Blame(Enum):
     GPU = "gpu"
     TEST = "test"

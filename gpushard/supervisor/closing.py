@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime, timezone
 from pathlib import Path
 
-from gpushard.model.decisions import Health, IncidentKind, Stopped, Verdict
+from gpushard.model.decisions import RESET_KINDS, Health, Stopped, Verdict
 from gpushard.model.gpus import UNPINNED, GpuKey
 from gpushard.node.interface import Node
 from gpushard.reports.repro_line import repro_line
@@ -72,8 +72,7 @@ def say_last_lines(log: RunLog, run_dir: Path, stopped: Stopped, console: Consol
     is_infrastructure = stopped.verdict is Verdict.INFRASTRUCTURE
     if is_infrastructure:
         # Only now may a CI job see the runtime's words, which make it try another node.
-        with_line = (IncidentKind.HANG, IncidentKind.DEVICE_ERROR)
-        here = [i for i in log.incidents if i.start is log.starts[-1] and i.kind in with_line]
+        here = [i for i in log.incidents if i.start is log.starts[-1] and i.kind in RESET_KINDS]
         if here:
             console.say(f"the runtime said: {here[-1].evidence}", masked=False)
     stream = STDERR if stopped.exit_code == 2 else STDOUT

@@ -17,7 +17,7 @@ from gpushard.core.blame.ledger import Ledger, Ruling
 from gpushard.core.blame.trials import Trials
 from gpushard.core.work.pools import Pools
 from gpushard.core.work.slots import Slots
-from gpushard.model.decisions import IncidentKind, ResetCounted, Suspected, VoidReason
+from gpushard.model.decisions import RESET_KINDS, IncidentKind, ResetCounted, Suspected, VoidReason
 from gpushard.model.events import FaultSeen, NodeLost, ResetWitnessed
 from gpushard.model.gpus import FaultClass, GpuKey
 
@@ -179,7 +179,7 @@ class Faults:
             is_unsettled = self._slots.unsettled(attempt.test) is attempt
             if is_unsettled and not (attempt.phase.is_ending and attempt in self._spoiled):
                 self._spoiled[attempt] = fault
-        if kind in _KINDS.values():
+        if kind in RESET_KINDS:
             self._agenda.emit(ResetCounted(incident.id, evidence))
         if (expired := self._ledger.just_expired(card)) is not None:
             # Killing a test at its timeout is what reset the card.
@@ -241,7 +241,7 @@ class Faults:
     def _stop_awaiting_a_name(self, fault: _FaultState) -> None:
         if fault.held is not None:
             self._release(fault)
-            fault.is_nameless_reset = fault.kind in _KINDS.values() or any(
+            fault.is_nameless_reset = fault.kind in RESET_KINDS or any(
                 attempt.looks_reset for attempt in fault.present
             )
             self._seek_suspects(fault)

@@ -237,9 +237,10 @@ class Ledger:
         """The overdue test may be in the way of every control, as through a parallelism group."""
         if self._checks.runs_a_control(attempt.pool):
             return True
-        is_late = self._agenda.has_come(attempt.deadline + limits.PATIENCE_SECONDS)
-        is_in_use = any(other.role is Role.CONTROL for other in self._slots.running)
-        return (is_in_use or not is_late) and not self.lacks_control(attempt)
+        is_too_late = self._agenda.has_come(attempt.deadline + limits.PATIENCE_SECONDS)
+        if self.lacks_control(attempt):
+            return False
+        return not is_too_late or any(other.role is Role.CONTROL for other in self._slots.running)
 
     def give_no_verdict(self, card: GpuKey) -> None:
         for attempt in self._waiting.get(card, {}).get(_Lane.OVERDUE, ()):

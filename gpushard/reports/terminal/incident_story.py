@@ -20,7 +20,6 @@ from gpushard.store.run_log import Incident, Outage, RunLog
 
 _NO_GPU = "no GPU of this run"
 _QUARANTINED = "is quarantined, and takes no more tests"
-_RESETS = (decisions.IncidentKind.HANG, decisions.IncidentKind.DEVICE_ERROR)
 _SUSPECTS_NAMED = 8
 _TOLD_ONE_BY_ONE = 4
 _BLAME = {
@@ -118,7 +117,7 @@ def _first_failed_check(incident: Incident, record: decisions.CheckConcluded) ->
         return None
     patience = duration(incident.start.record.settings.policy.recovery_timeout)
     # After a reset, the first to fail is no more at fault than the rest.
-    if len(incident.outages) > 1 and incident.kind in _RESETS:
+    if len(incident.outages) > 1 and incident.kind in decisions.RESET_KINDS:
         return f"the node's GPUs do not pass a check yet; each has {patience} to recover"
     return f"{pool_name(incident.start, record.gpu)} failed a check; it has {patience} to recover"
 
