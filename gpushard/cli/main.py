@@ -22,6 +22,7 @@ _COMMANDS = (
     "quarantine",
     "repro",
     "triage",
+    "history",
     "report",
     "tune",
     "merge",

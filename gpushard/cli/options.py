@@ -168,7 +168,19 @@ OPTIONS = {
     "history": click.option(
         "--history",
         metavar="FILE",
-        help="Durations from an earlier results.json or .lit_test_times.txt.",
+        help="Durations from an earlier results.json or .lit_test_times.txt; or earlier runs, "
+        "from a record that `gpushard history --save` wrote.",
+    ),
+    "failed_from": click.option(
+        "--failed-from",
+        metavar="RUN",
+        help="Run only the tests that failed in this run directory, or zip of one.",
+    ),
+    "keep_runs": click.option(
+        "--keep-runs",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="Delete all but the newest N runs in the default gpushard-runs.",
     ),
     "gpu_tool": click.option(
         "--gpu-tool",
@@ -224,7 +236,7 @@ def settings_from(
         if get("build_dir") is not None:
             raise InputError(f"there is no build directory {build_dir}; correct --build-dir")
         build_dir = None
-    for name in ("run_dir", "resume"):
+    for name in ("run_dir", "resume", "failed_from"):
         if get(name) == "":
             raise InputError(f"--{name.replace('_', '-')} is empty; name a directory")
     if get("resume") and get("run_dir") not in (None, get("resume")):
@@ -260,6 +272,8 @@ def settings_from(
         resume=bool(get("resume")),
         skip_file=get("skip_file"),
         history_file=get("history"),
+        failed_from=get("failed_from"),
+        keep_runs=get("keep_runs"),
         partition=get("partition"),
         launchers=_launchers(get("launcher", ()), slurm=get("slurm", False)),
         slurm=get("slurm", False),

@@ -9,7 +9,7 @@ import click
 
 from gpushard.cli.options import GpuListCommand, gpu_indices, settings_from, with_options
 from gpushard.model.errors import InputError
-from gpushard.tools.repro.archive import read_run
+from gpushard.store.archive import read_run
 from gpushard.tools.repro.cases import in_doubt
 from gpushard.tools.repro.replica import Places, local_test_paths, sift_arguments
 from gpushard.tools.repro.rerun import Wish, rerun

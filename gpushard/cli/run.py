@@ -9,6 +9,8 @@ import click
 from gpushard.cli.options import OPTIONS, GpuListCommand, settings_from, with_options
 from gpushard.model.errors import InputError
 from gpushard.model.settings import Settings
+from gpushard.reports.terminal.console import Console
+from gpushard.supervisor.last_failures import NothingFailed
 from gpushard.supervisor.provenance import RECORDED_VARIABLES
 
 
@@ -33,6 +35,14 @@ def command(test_paths: tuple[str, ...], **options: Any) -> int:
 
 def start(settings: Settings, *, dry_run: bool) -> int:
     _refuse_what_cannot_be_recorded(settings)
+    try:
+        return _start(settings, dry_run=dry_run)
+    except NothingFailed as news:
+        Console().say(str(news))
+        return 0
+
+
+def _start(settings: Settings, *, dry_run: bool) -> int:
     if dry_run:
         from gpushard.supervisor.dry_run import describe_run
 

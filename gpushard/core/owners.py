@@ -14,6 +14,7 @@ from gpushard.core.capacity import pools_of
 from gpushard.core.tally import Tally
 from gpushard.core.work.pools import Pools
 from gpushard.core.work.queue import Queue
+from gpushard.core.work.separation import Separation
 from gpushard.core.work.slots import Slots
 from gpushard.model.events import NodeReady
 from gpushard.model.gpus import UNPINNED, GpuKey, PinMode
@@ -31,6 +32,7 @@ class Owners:
         agenda = self.agenda = Agenda()
         queue = self.queue = Queue()
         slots = self.slots = Slots(agenda, queue, has_gpu)
+        self.separation = Separation(agenda, queue, slots)
         pools = self.pools = Pools(agenda, policy, has_gpu)
         tally = self.tally = Tally(agenda, policy)
         controls = self.controls = Controls()

@@ -113,6 +113,7 @@ class Scheduler:
         self._plan, self._planned_at = plan, core.agenda.now
         for owner in (core.queue, core.slots, core.tally, core.ledger, core.controls, core.trials):
             owner.take_plan(plan)
+        core.separation.take_plan(plan)
         if not plan.total_workers:  # A tool's pause: it takes its tests back, and wants a check.
             core.queue.clear()
             for card in core.cards:

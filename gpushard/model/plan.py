@@ -16,6 +16,15 @@ class EarlierPass(NamedTuple):
     opened_gpu: bool
 
 
+class KeptApart(NamedTuple):
+    """A suspect of an earlier run, which waits while one of `others` is on the card."""
+
+    others: frozenset[TestId]
+    last_rank: int
+    """Once the queue has come this far, it waits only for `grace_seconds` more."""
+    grace_seconds: float
+
+
 @dataclass(frozen=True)
 class Earlier:
     """What earlier starts of a resumed run leave to this one."""
@@ -49,3 +58,4 @@ class Plan:
     is_rerun: bool = False
     """The tests have probably run in this tree before, so each needs a fresh `%t`."""
     earlier: Earlier = Earlier()
+    kept_apart: Mapping[TestId, KeptApart] = field(default_factory=dict)

@@ -6,6 +6,7 @@ from gpushard.model.commands import Command
 from gpushard.model.decisions import Decision
 from gpushard.model.events import Event
 from gpushard.model.gpus import GpuKey
+from gpushard.model.marks import FailureMark, SuspectMark
 from gpushard.model.settings import Settings
 from gpushard.model.suite import Manifest, TestId
 
@@ -54,4 +55,11 @@ class Planned(_Record, frozen=True):
     """How many of the selected tests had a known duration."""
 
 
-Record = RunStarted | Planned | Event | Command | Decision
+class Recalled(_Record, frozen=True):
+    """What earlier runs said of this one as it ended. Failures are by name."""
+
+    failures: dict[str, FailureMark]
+    suspects: list[SuspectMark]
+
+
+Record = RunStarted | Planned | Recalled | Event | Command | Decision

@@ -59,6 +59,8 @@ class Settings(Struct, frozen=True):
     """A command for each node. With none, this machine is the only node."""
     slurm: bool = False
     """The launchers are steps of the Slurm job that we are in."""
+    failed_from: str | None = None
+    keep_runs: int | None = None
 
 
 class NodeSetup(Struct, frozen=True):

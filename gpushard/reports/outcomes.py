@@ -24,12 +24,12 @@ class Outcome(NamedTuple):
     missing_features: tuple[str, ...] = ()
 
 
-def finished(log: RunLog) -> Iterator[tuple[Outcome, Result]]:
-    """Each row that has a result, in the manifest's order."""
+def finished(log: RunLog, *, failures_only: bool = False) -> Iterator[tuple[Outcome, Result]]:
+    """Each row that has a result, in the manifest's order. A failed shard gives all its cases."""
     if log.plan is None:
         return
     tests = log.plan.manifest.tests
-    for test in sorted(log.finals):
+    for test in sorted(t for t, final in log.finals.items() if final.failed or not failures_only):
         entry, result = tests[test], log.result(log.finals[test])
         if result.cases is None:
             yield _outcome(test, entry.suite, entry.path, None, result), result

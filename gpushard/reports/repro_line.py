@@ -7,7 +7,7 @@ leaves out what described the CI node: GPU indices and masks, search paths, the 
 import os
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from gpushard.model.gpus import PinMode
 from gpushard.model.records import RunStarted
@@ -30,29 +30,39 @@ _OF_THE_MACHINE = r"LIT_FILTER|(GPUSHARD|SLURM)_.*|.*(_VISIBLE_DEVICES|_DEVICE_O
 
 def repro_line(log: RunLog, tests: Sequence[TestId]) -> str:
     assert log.plan is not None
-    record = log.planned_start.record
+    return _line(log.planned_start.record, _patterns(log.plan.manifest, tests), len(tests) > 1)
+
+
+def line_for_names(record: RunStarted, names: Sequence[str], programs: Sequence[str]) -> str:
+    """For a run whose journal is gone. `programs` are the full names of its GoogleTests."""
+    owners = (next((p for p in programs if name.startswith(f"{p}/")), None) for name in names)
+    patterns = [_shards(p) if p else _literal(n) for n, p in zip(names, owners, strict=True)]
+    return _line(record, patterns, len(names) > 1)
+
+
+def _line(record: RunStarted, patterns: Iterable[str], several: bool) -> str:
     settings = record.settings
-    options = list(_options(record, several=len(tests) > 1))
+    options = list(_options(record, several=several))
     arguments = lit_arguments.without(lit_arguments.effective(record), _DROPPED_OPTIONS)
     if any(argument.startswith("@") for argument in arguments):
         arguments += ["--filter-out=^$", "--num-shards=1", "--run-shard=1"]  # Overrides the file.
-    arguments.append(f"--filter={_filter(log.plan.manifest, tests)}")
+    arguments.append(f"--filter=^(?-i:{'|'.join(dict.fromkeys(patterns))})$")
     words = _environment(record)
     if settings.lit.test_paths:
         command = ["gpushard", "run", *_test_paths(settings), *options]
         command.append("--lit-args=" + " ".join(map(_inner_word, arguments)))
     else:
-        words.append(_shell_word("GPUSHARD_OPTS=" + " ".join(map(_inner_word, options))))
+        words.append(shell_word("GPUSHARD_OPTS=" + " ".join(map(_inner_word, options))))
         relative = (_path(settings, a) if os.path.isabs(a) else a for a in arguments)
         command = ["gpushard-lit", *relative]
-    return " ".join([*words, *map(_shell_word, command)])
+    return " ".join([*words, *map(shell_word, command)])
 
 
 def _environment(record: RunStarted) -> list[str]:
     # Unset, because the line may be pasted into the very shell that the run inherited them from.
     unset = [f"-u {name}" for name in _SELECTING_VARIABLES if name in record.variables]
     assignments = [
-        _shell_word(f"{name}={value}")
+        shell_word(f"{name}={value}")
         for name, value in record.variables.items()
         if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name)
         and name not in _SELECTING_VARIABLES
@@ -99,17 +109,18 @@ def _path(settings: Settings, path: str) -> str:
     return f"./{relative}" if relative.startswith(("-", "@")) else relative
 
 
-def _filter(manifest: Manifest, tests: Sequence[TestId]) -> str:
-    patterns: dict[str, None] = {}
+def _patterns(manifest: Manifest, tests: Sequence[TestId]) -> Iterator[str]:
     for test in tests:
         entry = manifest.tests[test]
         if entry.is_shard and "".join(entry.path[-2:]).isdigit():
-            # A shard's number depends on the core count, so take every shard of the program.
-            pattern = _literal(manifest.full_name(entry.suite, entry.path[:-2])) + r"/\d+/\d+"
+            yield _shards(manifest.full_name(entry.suite, entry.path[:-2]))
         else:
-            pattern = _literal(manifest.name(test))
-        patterns[pattern] = None
-    return f"^(?-i:{'|'.join(patterns)})$"
+            yield _literal(manifest.name(test))
+
+
+def _shards(program: str) -> str:
+    """A shard's number depends on the core count, so this takes every shard of the program."""
+    return _literal(program) + r"/\d+/\d+"
 
 
 def _literal(name: str) -> str:
@@ -132,7 +143,7 @@ def _inner_word(word: str) -> str:
     return '"' + re.sub(r'\\(?=[\\"]|\Z)|"', r"\\\g<0>", word) + '"'
 
 
-def _shell_word(word: str) -> str:
+def shell_word(word: str) -> str:
     """`NAME=` stays outside the quotes, or the shell would not see an assignment."""
     value = re.sub(r"\A[-A-Za-z0-9_]+=", "", word)
     name = word[: len(word) - len(value)]

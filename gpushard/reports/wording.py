@@ -4,6 +4,7 @@ import re
 import time
 
 from gpushard.model.gpus import UNPINNED, GpuKey
+from gpushard.model.marks import RunName
 from gpushard.store.run_log import Start
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
@@ -44,6 +45,15 @@ def duration(seconds: float) -> str:
 
 def clock(start: Start, seconds: float, form: str = "%H:%M:%S UTC") -> str:
     return time.strftime(form, time.gmtime(start.record.unix_time + seconds))
+
+
+def date(unix_time: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(unix_time))
+
+
+def run_words(run: RunName) -> str:
+    commit = f" at commit {run.commit[:12]}" if run.commit else ""
+    return f"the run of {date(run.began)}{commit}"
 
 
 def counted(count: int, noun: str) -> str:

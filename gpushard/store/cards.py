@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gpushard.model.decisions import Blame
 from gpushard.store.state_dir import StateFile, Warn
 
 MAX_CARDS = 256
@@ -44,6 +45,16 @@ class Card(Struct, frozen=True):
     incidents: list[CardIncident] = []
     """The newest, oldest first."""
     incident_count: int = 0
+    """Those listed, and older ones that no guilty test explains."""
+
+    @property
+    def own_incidents(self) -> list[CardIncident]:
+        """What a guilty test did counts against no card."""
+        return [incident for incident in self.incidents if incident.blame != Blame.TEST.value]
+
+    @property
+    def own_count(self) -> int:
+        return self.incident_count - len(self.incidents) + len(self.own_incidents)
 
 
 class CardBook(Struct, frozen=True):
@@ -70,7 +81,7 @@ def load_cards(warn: Warn) -> CardBook:
 
 
 def record_run(gpus: Sequence[CardOutcome], warn: Warn) -> None:
-    """An incident that is already on record, as after `--resume`, is not added again."""
+    """An incident that is already on record, as after `--resume`, is brought up to date."""
 
     def change(cards: CardBook) -> CardBook:
         return _with(cards, [_after_run(cards.find(gpu.id), gpu) for gpu in gpus])
@@ -99,16 +110,21 @@ def release(card_ids: Sequence[str], warn: Warn) -> bool:
 
 def _after_run(card: Card | None, outcome: CardOutcome) -> Card:
     card = card or Card(outcome.id, outcome.host, outcome.arch)
-    fresh = [new for new in map(_bounded, outcome.incidents) if new not in card.incidents]
+    by_time = {one.at: one for one in (*card.incidents, *map(_bounded, outcome.incidents))}
+    # A guilty test's incidents are the first to make room.
+    ranked = sorted(by_time.values(), key=lambda one: (one.blame != Blame.TEST.value, one.at))
+    kept = sorted(ranked[-MAX_INCIDENTS:], key=lambda one: one.at)
     reason = None if outcome.quarantined is None else _clip(outcome.quarantined)
-    if not fresh and reason == card.quarantined:
+    if kept == card.incidents and reason == card.quarantined:
         return card  # Even under a new host name: each container has its own.
+    older = card.incident_count - len(card.incidents)
+    older += sum(one.blame != Blame.TEST.value for one in ranked[:-MAX_INCIDENTS])
     return replace(
         card,
         host=outcome.host,
         quarantined=reason,
-        incidents=sorted([*card.incidents, *fresh], key=lambda one: one.at)[-MAX_INCIDENTS:],
-        incident_count=card.incident_count + len(fresh),
+        incidents=kept,
+        incident_count=older + len(kept),
     )
 
 

@@ -1,16 +1,23 @@
-"""Reads a `--history` file: lit's `results.json`, or its `.lit_test_times.txt`.
+"""Reads a `--history` file: lit's `results.json` or `.lit_test_times.txt`, or a record of runs.
 
 History only changes the order of tests, so whatever is wrong with the file is a warning.
 """
 
+import contextlib
 import json
+import os
+from array import array
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpushard.inside_lit import test_times
 from gpushard.model.errors import InputError
 from gpushard.model.history import ANY_SUITE, History, SuiteHistory
+from gpushard.model.past import FAILED, PastRun
+from gpushard.store.run_record import RECORD_NAME, RecordError, is_record, read_runs
 from gpushard.store.state_dir import Warn
 from gpushard.store.text import read_text
 
@@ -27,9 +34,20 @@ class _Row(NamedTuple):
     failed: bool
 
 
+def given_record(path: Path) -> Path | None:
+    """The record that `--history` names, or that lies in the directory that it names."""
+    path = path / RECORD_NAME if os.path.isdir(path) else path
+    return path if is_record(path) else None
+
+
 def read_history_file(path: Path, warn: Warn) -> History:
-    if path.is_dir():
+    record = given_record(path)
+    if os.path.isdir(path):
         path /= "results.json"
+    if record is not None and (path == record or not os.path.exists(path)):
+        with contextlib.suppress(RecordError):  # The run reads it again, and warns then.
+            return _gather(_recorded(read_runs(record)))
+        return {}
     try:
         text = read_text(path, role="history file", limit_mb=_LIMIT_MB).lstrip()
     except InputError as error:
@@ -50,6 +68,20 @@ def read_history_file(path: Path, warn: Warn) -> History:
     elif damaged:
         warn(f"{path} has {damaged} line(s) that are not `SECONDS PATH`, which are ignored")
     return history
+
+
+def _recorded(runs: Iterable[PastRun]) -> Iterator[_Row]:
+    """Each test's latest pass gives its duration, and its latest result whether it failed."""
+    seconds: dict[str, dict[str, float]] = defaultdict(dict)
+    verdicts: dict[str, dict[str, int]] = defaultdict(dict)
+    for run in sorted(runs, key=lambda run: run.name.began):
+        for each in run.results:
+            durations = array("f", each.seconds)
+            seconds[each.suite].update(compress(zip(each.paths, durations, strict=True), durations))
+            verdicts[each.suite].update(zip(each.paths, each.verdicts, strict=True))
+    for suite, by_path in seconds.items():
+        for path, duration in by_path.items():
+            yield _Row(suite, path, duration, verdicts[suite][path] == FAILED)
 
 
 def _results(text: str) -> Iterator[_Row]:

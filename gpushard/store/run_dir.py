@@ -11,6 +11,8 @@ from gpushard.store.journal import FILE_NAME
 
 RUNS_DIRECTORY = "gpushard-runs"
 SUMMARY_NAME = "summary.json"
+DEFAULT_NAME = r"(\d{4}-\d\d-\d\dT\d\d-\d\d-\d\dZ)(?:-(\d+))?"
+"""Of a run in `RUNS_DIRECTORY`: its time, and a number where runs share that."""
 
 
 class RunDirectory:

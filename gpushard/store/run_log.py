@@ -14,7 +14,8 @@ from gpushard.model import commands, decisions, events
 from gpushard.model.decisions import Blame, Health, IncidentKind
 from gpushard.model.errors import InputError
 from gpushard.model.gpus import UNPINNED, Gpu, GpuKey
-from gpushard.model.records import Planned, Record, RunStarted
+from gpushard.model.marks import FailureMark, SuspectMark
+from gpushard.model.records import Planned, Recalled, Record, RunStarted
 from gpushard.model.suite import Result, TestId
 from gpushard.store.journal import FILE_NAME, JournalReader
 
@@ -179,6 +180,8 @@ class RunLog:
         self.convicted: list[TestId] = []
         self.faults: Counter[TestId] = Counter()
         """How often each test was a suspect."""
+        self.failure_marks: dict[str, FailureMark] = {}
+        self.suspect_marks: dict[str, SuspectMark] = {}
         self._open_incidents: dict[decisions.IncidentId, Incident] = {}
 
     @classmethod
@@ -334,6 +337,9 @@ class RunLog:
                 start.warnings.append(record.text)
             case decisions.Stopped():
                 start.stopped = record
+            case Recalled():
+                self.failure_marks |= record.failures
+                self.suspect_marks |= {mark.test: mark for mark in record.suspects}
         match record:
             case events.PoolExited() | commands.StopPool():
                 _end_all(start, now, record.gpu)

@@ -19,7 +19,7 @@ from gpushard.store.text import decoded_chunks
 T = TypeVar("T")
 Warn = Callable[[str], None]
 
-_WAY_OUT = "set GPUSHARD_STATE_DIR to a directory of your own"
+STATE_WAY_OUT = "set GPUSHARD_STATE_DIR to a directory of your own"
 
 
 def state_directory() -> Path:
@@ -75,9 +75,10 @@ class StateFile(Generic[T]):
         except _Damaged as error:
             warn(f"{self.path} is damaged ({error}), so it is ignored; mend or delete it")
         except _Newer:
-            warn(f"{self.path} is from a newer gpushard, so it is ignored; upgrade, or {_WAY_OUT}")
+            way_out = f"upgrade, or {STATE_WAY_OUT}"
+            warn(f"{self.path} is from a newer gpushard, so it is ignored; {way_out}")
         except OSError as error:
-            warn(f"cannot read the state file {self._name} ({error}); {_WAY_OUT}")
+            warn(f"cannot read the state file {self._name} ({error}); {STATE_WAY_OUT}")
         return self._schema()
 
     def update(self, change: Callable[[T], T], warn: Warn) -> bool:
@@ -93,11 +94,11 @@ class StateFile(Generic[T]):
                 self._write(change(self._read_or_set_aside(warn)))
             return True
         except _Newer:
-            warn(f"{self.path} is from a newer gpushard, so it was not updated; {_WAY_OUT}")
+            warn(f"{self.path} is from a newer gpushard, so it was not updated; {STATE_WAY_OUT}")
         except TimeoutError:
             warn(f"{self.path} was not updated: locked for over {self._lock_timeout_s:g} s")
         except OSError as error:
-            warn(f"cannot update the state file {self._name} ({error}); {_WAY_OUT}")
+            warn(f"cannot update the state file {self._name} ({error}); {STATE_WAY_OUT}")
         return False
 
     def _read(self) -> T:

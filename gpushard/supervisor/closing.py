@@ -6,17 +6,44 @@ from pathlib import Path
 
 from gpushard.model.decisions import RESET_KINDS, Health, Stopped, Verdict
 from gpushard.model.gpus import UNPINNED, GpuKey
+from gpushard.model.past import PastRun
+from gpushard.model.settings import Settings
 from gpushard.node.interface import Node
+from gpushard.reports import marks
 from gpushard.reports.repro_line import repro_line
 from gpushard.reports.terminal import incident_story, run_lines
 from gpushard.reports.terminal.console import STDERR, STDOUT, Console
 from gpushard.reports.timing import time_spent
 from gpushard.store.cards import CardIncident, CardOutcome
+from gpushard.store.digest import digest
+from gpushard.store.run_dir import RUNS_DIRECTORY
 from gpushard.store.run_log import Incident, RunLog
 from gpushard.supervisor.learning import remember_durations
 from gpushard.supervisor.nodes import remember_cards
+from gpushard.supervisor.past import Past
+from gpushard.supervisor.recorder import Recorder
 
 _REPRO_LINES = 20
+
+
+def recall(recorder: Recorder, past: Past) -> PastRun | None:
+    """Journals what earlier runs say of this one, and returns it as later runs will see it."""
+    log = recorder.log
+    if not (recorder.flush() and (log.finals or log.incidents)):
+        return None
+    run = digest(log, recorder.run_dir)
+    recalled = past.recall(run)
+    if recalled is not None and (recalled.failures or recalled.suspects):
+        recorder.add(log.starts[-1].last_seconds, recalled)  # It is no part of the testing time.
+    return run
+
+
+def prune(settings: Settings, console: Console) -> None:
+    if settings.keep_runs is not None:
+        from gpushard.store.pruning import prune_runs
+
+        folder = Path(settings.cwd, settings.build_dir or "", RUNS_DIRECTORY)
+        prune_runs(folder, settings.keep_runs, console.warn)
 
 
 def remember(log: RunLog, run_dir: Path, console: Console, nodes: Sequence[Node]) -> None:
@@ -26,16 +53,13 @@ def remember(log: RunLog, run_dir: Path, console: Console, nodes: Sequence[Node]
         outcomes = []
         for gpu in node.gpus:
             change = start.health_of(GpuKey(node.node, gpu.index))
-            incidents = [
-                _card_incident(log, incident, run_dir)
-                for incident in log.incidents
-                if incident.start is start
-                and (incident.node, incident.gpu) == (node.node, gpu.index)
-            ]
+            its = [i for i in log.incidents if i.card is not None and i.card.id == gpu.id]
+            # Also those of earlier starts, which a conviction may have explained since.
+            incidents = [_card_incident(log, incident, run_dir) for incident in its]
             if change is None:
                 continue
             is_out = change.health is Health.QUARANTINED and change.gpu.gpu != UNPINNED
-            is_judged = incidents or (is_out and change.incident is None)
+            is_judged = any(i.start is start for i in its) or (is_out and change.incident is None)
             if change.health is not Health.IN_SERVICE and not is_judged:
                 continue  # It has not served, so what is on record of it stands.
             reason = change.reason if is_out else None
@@ -64,6 +88,7 @@ def say_last_lines(log: RunLog, run_dir: Path, stopped: Stopped, console: Consol
         time_spent.console_lines,
         run_lines.counts,
         incident_story.closing_lines,
+        marks.closing_lines,
         _repro_lines,
     ):
         for line in tell(log):

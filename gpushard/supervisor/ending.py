@@ -16,6 +16,7 @@ from gpushard.reports.lit.reporter import Reporter
 from gpushard.reports.terminal.console import STDERR, Console
 from gpushard.supervisor import closing
 from gpushard.supervisor.nodes import see_off
+from gpushard.supervisor.past import Past
 from gpushard.supervisor.recorder import Recorder
 from gpushard.supervisor.signals import Signals
 
@@ -36,6 +37,7 @@ class Ending:
     def __init__(
         self,
         recorder: Recorder,
+        past: Past,
         reporter: Reporter,
         console: Console,
         nodes: list[Node],
@@ -44,6 +46,7 @@ class Ending:
         signals: Signals,
     ) -> None:
         self._recorder, self._log = recorder, recorder.log
+        self._past = past
         self._reporter = reporter
         self._console = console
         self._nodes = nodes
@@ -64,8 +67,11 @@ class Ending:
         if has_summary and self._recorder.flush():
             self._reporter.end(stopped.reason)
             self._reporter.flush()
-        trouble = self._write_reports()  # While the reporter works.
+        run = closing.recall(self._recorder, self._past)  # While the reporter works.
+        trouble = self._write_reports()
         closing.remember(self._log, self._recorder.run_dir, self._console, self._nodes)
+        if run is not None:
+            self._past.add(run)
         if has_summary and self._recorder.flush():
             trouble = self._await_summary() or trouble
         if trouble is not None and stopped.exit_code == 0:
@@ -74,6 +80,7 @@ class Ending:
         elif trouble is not None and self._recorder.failure is None:
             self._console.warn(str(trouble))
         self.leave()
+        closing.prune(self._log.starts[-1].record.settings, self._console)
         closing.say_last_lines(self._log, self._recorder.run_dir, stopped, self._console)
         return stopped.exit_code
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from gpushard.core import estimates, ordering, partition
 from gpushard.core.capacity import allot
 from gpushard.core.skipping import find_skipped
+from gpushard.core.spreading import spread
 from gpushard.model.errors import InputError
 from gpushard.model.events import NodeReady
-from gpushard.model.history import History
 from gpushard.model.plan import Plan
 from gpushard.model.records import Planned, RunStarted
 from gpushard.model.settings import Settings
@@ -21,10 +21,12 @@ from gpushard.reports.lit.reporter import Selected
 from gpushard.reports.terminal import run_lines
 from gpushard.reports.terminal.console import Console
 from gpushard.store.durations import load_durations
-from gpushard.store.history_file import read_history_file
+from gpushard.store.history_file import given_record, read_history_file
 from gpushard.store.run_log import RunLog
 from gpushard.store.skip_file import read_skip_file
 from gpushard.supervisor import resume
+from gpushard.supervisor.last_failures import LastFailures
+from gpushard.supervisor.past import Past
 from gpushard.supervisor.provenance import find_commit
 from gpushard.supervisor.recorder import Recorder
 
@@ -37,9 +39,10 @@ class Planner:
         self._settings = settings
         self._console = console
         self._skip_entries = read_skip_file(Path(settings.skip_file)) if settings.skip_file else []
-        self._given_history: History = {}
-        if settings.history_file:
-            self._given_history = read_history_file(Path(settings.history_file), console.warn)
+        self._failures = LastFailures(settings.failed_from) if settings.failed_from else None
+        history = Path(settings.history_file) if settings.history_file else None
+        self._given_history = read_history_file(history, console.warn) if history else {}
+        self.past = Past(given_record(history) if history else None, console.warn)
         self.expected_seconds: dict[TestId, float] = {}
 
     def shard_cores(self, log: RunLog) -> int:
@@ -63,6 +66,8 @@ class Planner:
         arch = next((gpu.arch for node in nodes.values() for gpu in node.gpus), None)
         skipped = self._skipped(manifest, selected) - log.finals.keys()  # Results stand.
         wanted = [test for test in selected.tests if test not in skipped]
+        if self._failures is not None:
+            wanted = self._failures.among(manifest, wanted, self._console.warn)
         elsewhere = self._elsewhere(log, manifest, wanted)
         tests = [test for test in wanted if test not in elsewhere]
 
@@ -81,6 +86,9 @@ class Planner:
             order = ordering.longest_first(tests, self.expected_seconds, urgent)
         else:
             order = ordering.families_in_turn(manifest, tests)
+        left = [test for test in order if test not in log.finals]
+        groups = self.past.suspect_groups(log, manifest) if arch and len(left) > 1 else []
+        queue, kept_apart = spread(left, groups, self.expected_seconds, allotment.total_workers)
 
         planned = Planned(
             manifest=manifest,
@@ -98,7 +106,7 @@ class Planner:
             self._console.say(line)
         return Plan(
             tests=manifest.tests,
-            order=[test for test in order if test not in log.finals],
+            order=queue,
             capacities=allotment.capacities,
             total_workers=allotment.total_workers,
             group_limits=manifest.group_limits,
@@ -107,6 +115,7 @@ class Planner:
             max_time=selected.max_time,
             ignore_failures=selected.ignore_failures,
             earlier=resume.earlier_work(log),
+            kept_apart=kept_apart,
         )
 
     def _skipped(self, manifest: Manifest, selected: Selected) -> set[TestId]:

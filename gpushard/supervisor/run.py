@@ -86,6 +86,7 @@ class _Supervisor:
         )
         ending = Ending(
             self._recorder,
+            self._planner.past,
             self._reporter,
             self._console,
             self._nodes,

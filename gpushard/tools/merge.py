@@ -18,6 +18,7 @@ from gpushard.model.events import NodeReady
 from gpushard.model.gpus import GpuKey
 from gpushard.model.records import Planned, Record, RunStarted
 from gpushard.model.suite import Manifest
+from gpushard.reports import marks
 from gpushard.reports.files.write import write_reports
 from gpushard.reports.lit import lit_arguments
 from gpushard.reports.lit.lit_summary import lit_summary
@@ -60,8 +61,9 @@ def merge(run_dirs: Sequence[Path], out: Path, console: Console) -> int:
             f"cannot write the merged run in {out}: {error.strerror}; free some space"
         ) from None
     console.relay(lit_summary(log))
-    for line in (*run_lines.counts(log), *incident_story.closing_lines(log)):
-        console.say(line)
+    for tell in (run_lines.counts, incident_story.closing_lines, marks.closing_lines):
+        for line in tell(log):
+            console.say(line)
     if gaps(parts):
         console.say("run each missing part, --resume each unfinished one, and merge again")
     console.say(f"run directory: {out}")

@@ -40,7 +40,8 @@ def result(code="PASS", output="", **fields):
 class Script:
     """A run in `directory`. `now` is its clock; `console` has what `live_lines` said."""
 
-    def __init__(self, directory):
+    def __init__(self, directory, began=1_786_540_800.0):  # 13:20:00 UTC
+        self._began = began
         directory.mkdir(exist_ok=True)
         self.directory = directory
         self._journal = Journal(directory / FILE_NAME)
@@ -60,7 +61,7 @@ class Script:
         settings["gpus"] = settings.pop("request", GpuRequest())
         settings = Settings(**{"lit": LIT, "cwd": "/ci", "build_dir": "/ci/build", **settings})
         command = command or ["gpushard", "run"]
-        began = 1_786_540_800.0 + 3600 * len(self.log.starts)  # 13:20:00 UTC
+        began = self._began + 3600 * len(self.log.starts)
         versions = {"gpushard": "0.1.0", "python": "3.12.3"}
         self.add(RunStarted(began, settings, command, "ci-7", versions, variables or {}, 8))
         self.keys = []
@@ -81,7 +82,8 @@ class Script:
         )
         selected = list(range(len(tests)) if selected is None else selected)
         capacities = [Capacity(key, workers or slots, slots) for key in self.keys]
-        self.add(Planned(manifest, selected, capacities, "gfx1100", "0123abcd" * 5, **fields))
+        fields = {"arch": "gfx1100", "commit": "0123abcd" * 5, **fields}
+        self.add(Planned(manifest, selected, capacities, **fields))
         self.add(*(decisions.HealthChanged(key, Health.IN_SERVICE) for key in self.keys))
         return self
 

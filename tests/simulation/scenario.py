@@ -69,6 +69,8 @@ class Scenario:
     stall_timeout: float = 60.0
     max_failures: int | None = 1
     max_time: float | None = None
+    order: list[int] | None = None
+    kept_apart: dict = field(default_factory=dict)
     group_limits: dict[str, int] = field(default_factory=dict)
     defects: list[tuple[float, tuple[int, int], Defect]] = field(default_factory=list)
     mishaps: list[tuple[float, tuple[int, int], Mishap]] = field(default_factory=list)

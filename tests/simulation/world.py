@@ -78,7 +78,8 @@ class World(Hardware):
         ]
         return Plan(
             tests=tests,
-            order=range(len(tests)),
+            order=scenario.order or range(len(tests)),
+            kept_apart=scenario.kept_apart,
             capacities=[Capacity(key, scenario.workers, scenario.slots) for key in self.cards],
             total_workers=scenario.workers * len(self.cards),
             group_limits=scenario.group_limits,

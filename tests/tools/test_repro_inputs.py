@@ -7,7 +7,7 @@ import pytest
 from gpushard.model.errors import InputError
 from gpushard.model.records import RunStarted
 from gpushard.model.settings import LitCommand, Settings
-from gpushard.tools.repro import archive
+from gpushard.store import archive
 from gpushard.tools.repro.replica import Places, local_test_paths, sift_arguments, sift_variables
 
 _HEADER = '{"format":"gpushard-journal","version":1}\n'

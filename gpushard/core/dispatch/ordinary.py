@@ -17,7 +17,8 @@ def fill(core: Owners) -> None:
     heapify(loads)
     while loads:
         load, card = heappop(loads)
-        test = core.queue.take(partial(suits, core, card)) if core.slots.has_room(card) else None
+        rules = partial(suits, core, card), partial(core.separation.must_wait, card)
+        test = core.queue.take(*rules) if core.slots.has_room(card) else None
         if test is not None:
             core.slots.start(Role.TEST, test, card)
             core.agenda.wake_by(core.agenda.now + core.policy.stall_timeout)

@@ -20,6 +20,8 @@ class Placement(NamedTuple):
 
 
 _ANYWHERE = Placement()
+_Lane = tuple[Placement, str | None, TestId | None]
+"""With the parallelism group, and the test itself once it has been put off."""
 
 
 class Queue:
@@ -29,8 +31,10 @@ class Queue:
         self._ranks: dict[TestId, int] = {}
         self._room: dict[str, int] = {}
         self._placements: dict[TestId, Placement] = {}
-        # A heap of ranks for each kind of test, so that a full group blocks no other test.
-        self._lanes: dict[tuple[Placement, str | None], list[int]] = {}
+        self._put_off: set[TestId] = set()
+        # A heap of ranks for each kind of test, so that one that must wait blocks no other.
+        self._lanes: dict[_Lane, list[int]] = {}
+        self.furthest_rank = -1
 
     def __bool__(self) -> bool:
         return bool(self._lanes)
@@ -59,12 +63,23 @@ class Queue:
             self._lanes[lane] = sorted(other for other in self._lanes[lane] if other != rank)
             self._lanes = {lane: ranks for lane, ranks in self._lanes.items() if ranks}
 
-    def take(self, suits: Callable[[Placement], bool]) -> TestId | None:
-        """The first test whose group has room and whose placement suits the card at hand."""
+    def take(
+        self, suits: Callable[[Placement], bool], must_wait: Callable[[TestId], bool]
+    ) -> TestId | None:
+        """The first test whose group has room, and that may run on the card at hand."""
+        while (test := self._take_first(suits, must_wait)) is not None and must_wait(test):
+            self._put_off.add(test)
+            self.put(test)
+        return test
+
+    def _take_first(
+        self, suits: Callable[[Placement], bool], must_wait: Callable[[TestId], bool]
+    ) -> TestId | None:
         best = None
         for lane, ranks in self._lanes.items():
-            placement, group = lane
-            if (group is None or self._room[group] > 0) and suits(placement):
+            placement, group, put_off = lane
+            has_room = group is None or self._room[group] > 0
+            if has_room and suits(placement) and (put_off is None or not must_wait(put_off)):
                 candidate = (-placement.crowd_limit, ranks[0], lane)
                 best = candidate if best is None else min(best, candidate)
         if best is None:
@@ -73,6 +88,7 @@ class Queue:
         rank = heappop(ranks)
         if not ranks:
             del self._lanes[best[2]]
+        self.furthest_rank = max(self.furthest_rank, rank)
         return self._order[rank]
 
     def entry(self, test: TestId) -> Test:
@@ -101,5 +117,9 @@ class Queue:
         if (group := self._tests[test].group) is not None:
             self._room[group] -= change
 
-    def _lane(self, test: TestId) -> tuple[Placement, str | None]:
-        return self.placement(test), self._tests[test].group
+    def _lane(self, test: TestId) -> _Lane:
+        return (
+            self.placement(test),
+            self._tests[test].group,
+            test if test in self._put_off else None,
+        )

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from gpushard.model.decisions import Blame, CheckConcluded, Health, HealthChanged
 from gpushard.model.gpus import UNPINNED, GpuKey
 from gpushard.reports.files.attempt_logs import attempt_path
+from gpushard.reports.marks import suspect_words
 from gpushard.reports.repro_line import repro_line
 from gpushard.reports.wording import clock, counted, duration, pool_name, printable_line
 from gpushard.store.run_log import Attempt, Incident, RunLog
@@ -57,12 +58,20 @@ def account(log: RunLog, incident: Incident) -> dict[str, list[Line]]:
     sections = {
         "Evidence": [Line(text) for text in dict.fromkeys(seen)],
         "Conclusion": [Line(text) for text in _conclusions(log, incident)],
+        "History": [Line(text) for text in _history(log, incident)],
         "Cost": [Line(_cost(incident))],
         "Steps": [Line(text) for text in _tried(incident)],
         "Suspects": [_attempt_line(log, attempt) for attempt in incident.suspects.values()],
         ALSO_RUNNING: [_attempt_line(log, attempt) for attempt in _others(incident)],
     }
     return {heading: lines for heading, lines in sections.items() if lines}
+
+
+def _history(log: RunLog, incident: Incident) -> Iterator[str]:
+    names = set(map(log.name, incident.suspects))
+    for mark in log.suspect_marks.values():
+        if mark.test in names and incident.blame is Blame.UNKNOWN:
+            yield f"{mark.test} {suspect_words(mark)}."
 
 
 def _cost(incident: Incident) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from gpushard.reports.html.markup import Html, command, joined, line, more, section, tag
+from gpushard.reports.marks import failure_words
 from gpushard.reports.outcomes import Outcome, Outputs, name_of
 from gpushard.reports.repro_line import repro_line
 from gpushard.reports.wording import duration, pool_name
@@ -35,15 +36,18 @@ def _card(log: RunLog, outcome: Outcome, output: str, *, is_open: bool) -> Html:
     facts = f"{duration(outcome.seconds)} · {pool_name(attempt.start, attempt.gpu)}"
     if outcome.test in log.convicted:
         facts = f"faults a healthy GPU · {facts}"
+    mark = log.failure_marks.get(name_of(log, outcome))
     heading = tag(
         "summary",
         tag("span", line(outcome.code), class_="badge failed"),
+        tag("span", mark.standing.value, class_="badge mark") if mark else None,
         tag("span", line(name_of(log, outcome)), class_="name"),
         tag("span", line(facts), class_="facts"),
     )
     return tag(
         "details",
         heading,
+        tag("p", line(f"This {failure_words(mark)}."), class_="note") if mark else None,
         tag("pre", _ends(output.strip("\n")) or "(no output)", class_="output"),
         tag("h4", "To run it again"),
         command(repro_line(log, [outcome.test])),

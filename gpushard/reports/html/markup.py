@@ -45,6 +45,17 @@ def line(text: str) -> str:
     return text if len(text) <= _LINE_CHARACTERS else f"{text[:half]} … {text[-half:]}"
 
 
+def document(title: str, style_sheet: str, *content: Content) -> Html:
+    head = tag(
+        "head",
+        Html('<meta charset="utf-8"><meta name="viewport" content="width=device-width">'),
+        tag("title", title),
+        Html(f'<link rel="stylesheet" href="{escape(style_sheet)}">'),
+    )
+    body = tag("body", tag("main", *content))
+    return Html(f"<!DOCTYPE html>\n{tag('html', head, body, lang='en')}\n")
+
+
 def section(anchor: str, title: str, *content: Content) -> Html:
     return Html(tag("section", tag("h2", title), *content, id=anchor) + "\n")
 

@@ -10,7 +10,7 @@ from gpushard.model.decisions import StopReason, Verdict
 from gpushard.reports.files.summary import provenance
 from gpushard.reports.html.failures import failures
 from gpushard.reports.html.incidents import incidents, reruns
-from gpushard.reports.html.markup import Content, Html, line, more, section, table, tag
+from gpushard.reports.html.markup import Content, Html, document, line, more, section, table, tag
 from gpushard.reports.html.timeline import legend, timeline
 from gpushard.reports.outcomes import Outcome, name_of, testing_seconds, verdict
 from gpushard.reports.timing.time_spent import TimeSpent
@@ -42,14 +42,9 @@ _STOPS_WITH_A_CAUSE = (StopReason.NO_GPU_LEFT, StopReason.MAX_INCIDENTS, StopRea
 
 def page(log: RunLog, outcomes: Sequence[Outcome], spent: TimeSpent | None) -> Html:
     title = _TITLES[verdict(log)]
-    head = tag(
-        "head",
-        Html('<meta charset="utf-8"><meta name="viewport" content="width=device-width">'),
-        tag("title", f"{title}: gpushard report"),
-        Html(f'<link rel="stylesheet" href="{STYLE_SHEET.name}">'),
-    )
-    main = tag(
-        "main",
+    return document(
+        f"{title}: gpushard report",
+        STYLE_SHEET.name,
         _header(log, outcomes, title),
         failures(log, outcomes),
         incidents(log),
@@ -59,7 +54,6 @@ def page(log: RunLog, outcomes: Sequence[Outcome], spent: TimeSpent | None) -> H
         _slowest(log, outcomes),
         _provenance(log),
     )
-    return Html(f"<!DOCTYPE html>\n{tag('html', head, tag('body', main), lang='en')}\n")
 
 
 def _header(log: RunLog, outcomes: Sequence[Outcome], title: str) -> Html:

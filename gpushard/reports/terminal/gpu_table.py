@@ -145,12 +145,14 @@ def _standing(card: Card) -> Text:
 
 
 def _history(card: Card) -> list[str]:
-    count, kept = card.incident_count, len(card.incidents)
+    count, kept = card.own_count, len(card.own_incidents)
     heading = f"{count or 'no'} incident{'' if count == 1 else 's'}"
     lines = [f"{heading}, of which the last {kept}" if kept < count else heading]
-    for incident in card.incidents:
+    for incident in card.own_incidents:
         lines.append(f"{incident.at}  {incident.kind}, blame: {incident.blame}  {incident.run_dir}")
         lines.extend(f"    suspect: {name}" for name in incident.suspects)
+    if explained := len(card.incidents) - kept:
+        lines.append(f"not counted: {explained} that a guilty test caused")
     return lines
 
 

@@ -1,5 +1,5 @@
 """`gpushard repro`: runs a past run's failures and suspects again, on this machine.
 
-`archive` finds the journal, `replica` decides what of it may be used here, `cases` chooses the
-tests, and `rerun` runs them.
+`replica` decides what of its journal may be used here, `cases` chooses the tests, and `rerun` runs
+them.
 """

@@ -1,0 +1,1 @@
+"""What many runs show together. docs/history.md gives each rule and its limits."""

@@ -1,0 +1,87 @@
+"""Each card's incidents, beside those of the other cards of its architecture."""
+
+from collections.abc import Collection, Iterator, Sequence
+from math import exp, lgamma, log, log1p
+from typing import NamedTuple
+
+from gpushard.core.trends.series import grouped
+from gpushard.model.decisions import Blame
+from gpushard.model.past import CardWork, PastIncident, PastRun
+from gpushard.model.trends import CardTrend, RunIncident
+
+_FALSE_ALARMS = 0.02
+_SECONDS_PER_HOUR = 3600
+
+
+class _Service(NamedTuple):
+    """One card in all runs."""
+
+    latest: CardWork
+    runs: list[PastRun]
+    incidents: list[RunIncident]
+    hours: float
+    troubled_runs: int
+
+
+def card_trends(runs: Sequence[PastRun], of_suspects: Collection[PastIncident]) -> list[CardTrend]:
+    """`of_suspects` are the incidents that a named suspect accounts for."""
+    taken = set(map(id, of_suspects))
+    uses = ((run, card) for run in runs for card in run.cards)
+    services = [_service(each, taken) for each in grouped(uses, lambda use: use[1].id)]
+    trends = [
+        trend
+        for alike in grouped(services, lambda service: service.latest.arch)
+        for trend in _compare(alike, len(services))
+    ]
+    return sorted(trends, key=lambda card: (not card.is_shaky, -len(card.incidents), card.id))
+
+
+def _service(uses: Sequence[tuple[PastRun, CardWork]], taken: Collection[int]) -> _Service:
+    incidents = [
+        (run, incident)
+        for run, card in uses
+        for incident in run.incidents
+        if incident.card == card.id and incident.blame is not Blame.TEST
+    ]
+    # One bad commit can cause many incidents in one run, so a run counts once.
+    troubled = {run for run, incident in incidents if run.record and id(incident) not in taken}
+    hours = sum(card.seconds for _, card in uses) / _SECONDS_PER_HOUR
+    return _Service(uses[-1][1], [run for run, _ in uses], incidents, hours, len(troubled))
+
+
+def _compare(alike: Sequence[_Service], cards: int) -> Iterator[CardTrend]:
+    hours = sum(service.hours for service in alike)
+    incidents = sum(len(service.incidents) for service in alike)
+    troubles = sum(service.troubled_runs for service in alike)
+    for service in alike:
+        card = service.latest
+        quarantines = len({run for run, i in service.incidents if i.blame is Blame.GPU})
+        chance = _at_least(service.troubled_runs, troubles, service.hours / hours if hours else 1)
+        yield CardTrend(
+            card.id,
+            card.host,
+            card.arch,
+            service.runs,
+            service.incidents,
+            service.hours,
+            neighbours_incidents=incidents - len(service.incidents),
+            neighbours_hours=max(0.0, hours - service.hours),
+            quarantines=quarantines,
+            is_shaky=quarantines > 0 or chance * cards <= _FALSE_ALARMS,
+        )
+
+
+def _at_least(hits: int, tries: int, share: float) -> float:
+    """The binomial tail. One incident names no card."""
+    if hits < 2 or not 0 < share < 1:
+        return 1.0
+    return sum(
+        exp(
+            lgamma(tries + 1)
+            - lgamma(count + 1)
+            - lgamma(tries - count + 1)
+            + count * log(share)
+            + (tries - count) * log1p(-share)
+        )
+        for count in range(hits, tries + 1)
+    )

@@ -1,0 +1,78 @@
+"""What is kept of a run for comparing it with others. It holds no output and no timeline.
+
+These are stored, so their fields are only ever added, with defaults.
+"""
+
+from typing import Annotated, NamedTuple
+
+from msgspec import Meta, Struct
+
+from gpushard.model.decisions import Blame, IncidentKind
+from gpushard.model.marks import RunName, UnixTime
+from gpushard.model.records import RunStarted
+
+ABSENT, UNSUPPORTED, PASSED, RETRIED, FAILED = b"-UPRF"
+"""The bytes of `SuiteResults.verdicts`. `RETRIED` failed and then passed within one run."""
+
+
+class TestName(NamedTuple):
+    suite: str
+    path: str
+
+    def __str__(self) -> str:
+        return f"{self.suite} :: {self.path}"
+
+
+class PastSuspect(Struct, frozen=True):
+    test: TestName
+    chance: Annotated[float, Meta(gt=0, le=1)]
+    """That a fault which had nothing to do with it would find it running."""
+
+
+class PastIncident(Struct, frozen=True):
+    at: UnixTime
+    kind: IncidentKind
+    card: str | None
+    blame: Blame
+    suspects: list[PastSuspect]
+
+
+class CardWork(Struct, frozen=True):
+    id: str
+    host: str
+    arch: str
+    seconds: Annotated[float, Meta(ge=0)]
+    """For how long some test was running on it."""
+
+
+class SuiteResults(Struct, frozen=True):
+    """A column each for the tests that have a result. A GoogleTest shard counts as its cases."""
+
+    suite: str
+    config: str
+    """Equal where lit's parameters, features, substitutions and the runtime's variables are."""
+    failures: int
+    programs: list[str]
+    """The path of each GoogleTest program."""
+    verdicts: bytes
+    seconds: bytes
+    """An `array` of type `f`. 0 stands for a duration that cannot be compared."""
+    paths: list[str] = []
+    """Sorted."""
+
+
+class PastRun(Struct, frozen=True, eq=False):
+    name: RunName
+    starts: list[str]
+    """Two runs that share one are the same run: copied, resumed or merged."""
+    ended: UnixTime
+    arch: str | None
+    cards: list[CardWork]
+    incidents: list[PastIncident]
+    sizes: dict[str, int]
+    """How many results each suite had."""
+    jobs_per_gpu: int = 0
+    record: RunStarted | None = None
+    """None where only a card's record tells of the run."""
+    results: list[SuiteResults] = []
+    """Kept for a shorter time than the rest."""

@@ -1,0 +1,1 @@
+"""The answers of `gpushard history`: as text, as JSON and as a page."""
