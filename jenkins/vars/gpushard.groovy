@@ -10,6 +10,8 @@ import groovy.transform.Field
 @Field Map runs = [:]
 // The build whose durations all runs use. It is chosen once, since it decides the partitions.
 @Field Integer historyBuild = null
+// The builds that may hold a record of earlier runs, newest first. They too are chosen once.
+@Field List earlierBuilds = null
 
 void call(Map options) {
     checkOptions(options, ['name', 'args', 'partition', 'log', 'unstable'])
@@ -30,7 +32,7 @@ void call(Map options) {
             command += ['--partition', options.partition]
         }
         // The caller's arguments come last, so that they win.
-        int status = runAndKeep(run, command + historyArguments(id, options.name) + args, options.log)
+        int status = runAndKeep(run, command + historyArguments(run, options.name) + args, options.log)
         if (needsAnotherNode(status)) {
             error "[gpushard] infrastructure: ${id} ended on ${env.NODE_NAME} (script returned exit code ${status}); " +
                 'call the step on another node to resume'
@@ -57,6 +59,8 @@ void merge(Map options) {
     restore(whole)
     int status = runCommand(whole, command, null)
     keepFiles(whole)  // The parts have published their own JUnit.
+    fetchRecords(whole, options.name)
+    keepHistory(whole, true)
     failUnlessPassed(whole, status)
 }
 
@@ -98,25 +102,83 @@ private void restore(Map run) {
     }
 }
 
-private List historyArguments(String id, name) {
+// Gathers the durations and the newest record in one directory, which --history takes whole.
+private List historyArguments(Map run, name) {
     if (historyBuild == null) {
         historyBuild = chooseHistoryBuild()
     }
-    if (historyBuild == 0) {
-        return []
+    fetchRecords(run, name)
+    String target = 'gpushard-runs/.history/' + run.id + '/0'
+    boolean hasDurations = historyBuild > 0 && fetch(run, historyBuild, name, 'results.json', target)
+    return hasDurations || run.records ? ['--history', target + '/gpushard-runs/' + name] : []
+}
+
+// More than the newest, since builds that overlap each lack the other's run.
+private void fetchRecords(Map run, name) {
+    if (earlierBuilds == null) {
+        earlierBuilds = completedBuilds(100)
     }
-    String target = 'gpushard-runs/.history/' + id
-    String file = "gpushard-runs/${name}/results.json"
-    dir(target) { deleteDir() }
+    dir('gpushard-runs/.history/' + run.id) { deleteDir() }
+    run.records = []
+    for (int age = 0; age < earlierBuilds.size() && run.records.size() < 3; age++) {
+        String target = 'gpushard-runs/.history/' + run.id + '/' + run.records.size()
+        if (fetch(run, earlierBuilds[age], name, 'history.sqlite', target)) {
+            run.records.add(target + '/gpushard-runs/' + name + '/history.sqlite')
+        }
+    }
+}
+
+private boolean fetch(Map run, int build, name, String file, String target) {
+    if (run.cannotCopy) {
+        return false
+    }
+    String path = 'gpushard-runs/' + name + '/' + file
     try {
-        copyArtifacts projectName: '/' + currentBuild.fullProjectName, filter: file, target: target,
-            selector: specific(historyBuild.toString()), optional: true
+        copyArtifacts projectName: '/' + currentBuild.fullProjectName, filter: path, target: target,
+            selector: specific(build.toString()), optional: true
     } catch (NoSuchMethodError absent) {
-        echo 'gpushard: durations are not carried between builds without the Copy Artifact plugin'
+        run.cannotCopy = true
+        echo 'gpushard: history is not carried between builds without the Copy Artifact plugin'
     } catch (hudson.AbortException refused) {
-        echo "gpushard: no durations from build ${historyBuild}: ${refused.message}"
+        run.cannotCopy = true
+        echo "gpushard: no history from build ${build}: ${refused.message}"
     }
-    return fileExists(target + '/' + file) ? ['--history', target + '/' + file] : []
+    return fileExists(target + '/' + path)
+}
+
+private List completedBuilds(int most) {
+    List numbers = []
+    def earlier = currentBuild.previousCompletedBuild
+    while (earlier != null && numbers.size() < most) {
+        numbers.add(earlier.number)
+        earlier = earlier.previousCompletedBuild
+    }
+    return numbers
+}
+
+// Adds the run to the earlier records. If that fails it costs a line, and never the build.
+private void keepHistory(Map run, boolean isLastAttempt) {
+    if (!fileExists(run.path + '/journal.jsonl')) {
+        return
+    }
+    List files = ['history.sqlite', 'history.html', 'gpushard-history.css'].collect { run.path + '/' + it }
+    String line = commandLine(['history', '--save', files[0], '--html', files[1]] + run.records + [run.path])
+    String script = '#!/bin/bash\nexec ' + line + ' > /dev/null'
+    if (sh(script: script, label: 'gpushard history ' + run.id, returnStatus: true) != 0) {
+        echo "gpushard: ${run.id} has no history in this build; is the node's gpushard older than 0.2.0?"
+        return
+    }
+    archiveArtifacts artifacts: files.join(','), allowEmptyArchive: true
+    if (isLastAttempt && !run.hasPage) {
+        run.hasPage = true
+        try {
+            publishHTML target: [reportName: 'gpushard history ' + run.id, reportDir: run.path,
+                reportFiles: 'history.html', includes: 'history.html,gpushard-history.css',
+                keepAll: true, alwaysLinkToLastBuild: true, allowMissing: true]
+        } catch (NoSuchMethodError absent) {
+            echo 'gpushard: without the HTML Publisher plugin, history.html is only archived'
+        }
+    }
 }
 
 // A red build may have stopped early, so a recent one that ran every test is better.
@@ -154,11 +216,14 @@ private int runAndKeep(Map run, List command, log) {
     if (!needsAnotherNode(status)) {
         publishResults(run)
     }
+    if (!run.partOf) {  // The merge keeps that of the whole.
+        keepHistory(run, !needsAnotherNode(status))
+    }
     return status
 }
 
 private int runCommand(Map run, List command, log) {
-    String line = 'gpushard ' + command.collect { shellWord(it) }.join(' ')
+    String line = commandLine(command)
     // On an abort, the shell and tee stay until gpushard has written its reports.
     String script = !log ? "exec ${line}" : """\
         trap : TERM
@@ -166,6 +231,10 @@ private int runCommand(Map run, List command, log) {
         exit "\${PIPESTATUS[0]}"
     """
     return sh(script: '#!/bin/bash\n' + script, label: 'gpushard ' + run.id, returnStatus: true)
+}
+
+private String commandLine(List command) {
+    return 'gpushard ' + command.collect { shellWord(it) }.join(' ')
 }
 
 private String shellWord(word) {
@@ -202,7 +271,7 @@ private void failUnlessPassed(Map run, int status) {
         error "gpushard: ${run.id} did not pass (script returned exit code ${status})"
     }
     if (!fileExists(run.path + '/summary.json')) {
-        error "gpushard: ${run.id} ran no test; take --dry-run or --help out of args"
+        error "gpushard: ${run.id} ran no test; take --dry-run, --help or --failed-from out of args"
     }
 }
 

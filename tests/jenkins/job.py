@@ -85,7 +85,7 @@ class Job:
     def add_node(self, name, arch="gfx1100", gpus=1, **variables):
         node = self._make_node([FakeGpu(arch=arch)] * gpus)
         # Nodes share no state, so only Jenkins can carry anything between them.
-        variables["GPUSHARD_STATE_DIR"] = self._directory / "state" / name
+        variables["GPUSHARD_STATE_DIR"] = self.state_dir(name)
         self._nodes.append(
             {
                 "name": name,
@@ -95,6 +95,9 @@ class Job:
             }
         )
         return node
+
+    def state_dir(self, name):
+        return self._directory / "state" / name
 
     def workspace(self, name):
         return self._directory / "agents" / name / f"job on {name}"

@@ -102,17 +102,14 @@ def _log_odds(
     found: Sequence[_Presence], background: _Background, by_card: Counter[str | None]
 ) -> float:
     """That it hangs. Before any evidence, one test of a run is taken to."""
-    own = Counter(one.incident.card for one in found)
-    others = len(background.open) - len(found)
+    total = len(background.open)
     by_chance = []
-    for one in found:  # If chance brought the earlier ones, it makes the next more likely too.
-        card = one.incident.card
-        rate = (others + 1) / (background.whole_runs + _RUNS_PER_FAULT)
-        if card in background.shares:
-            rate *= (by_card[card] - own[card] + 1) / (others * background.shares[card] + 1)
+    # Each incident that chance brings makes the next one less of a surprise.
+    for count, one in enumerate(found, start=total - len(found) + 1):
+        rate, card = count / (background.whole_runs + _RUNS_PER_FAULT), one.incident.card
+        if card in background.shares:  # A long test may get the same shaky card every night.
+            rate *= by_card[card] / ((total - 1) * background.shares[card] + 1)
         by_chance.append(rate * one.chance)
-        own[card] -= 1
-        others += 1
     likelihoods = [
         sum(log(1 + hangs / rate) for rate in by_chance) - hangs * background.whole_runs
         for hangs in _HANG_RATES

@@ -183,6 +183,15 @@ class Steps {
         }
     }
 
+    void publishHTML(Map options) {
+        takes(options, 'target')
+        Map target = options.target
+        takes(target, 'reportName', 'reportDir', 'reportFiles', 'includes', 'keepAll', 'alwaysLinkToLastBuild', 'allowMissing')
+        File published = new File(build.root, "htmlreports/${target.reportName}")
+        assert !published.exists(), 'the build would get the link twice'
+        copy(new File(cwd(), target.reportDir), target.includes, published)
+    }
+
     private File cwd() {
         assert build.context.get().cwd, 'this step needs a node'
         return build.context.get().cwd
@@ -192,8 +201,12 @@ class Steps {
         assert names.toList().containsAll(options.keySet())
     }
 
-    /** The pattern is a file, or ends in `**`. Returns the number of files. */
-    private static int copy(File base, String pattern, File target) {
+    /** Each pattern is a file, or ends in `**`. Returns the number of files. */
+    private static int copy(File base, String patterns, File target) {
+        return patterns.tokenize(',').sum { copyMatches(base, it, target) }
+    }
+
+    private static int copyMatches(File base, String pattern, File target) {
         File top = new File(base, pattern - '**')
         List files = top.isFile() ? [top] : []
         if (pattern.endsWith('**') && top.isDirectory()) {
