@@ -9,7 +9,7 @@ from gpushard.model.decisions import Blame
 from gpushard.model.past import CardWork, PastIncident, PastRun
 from gpushard.model.trends import CardTrend, RunIncident
 
-_FALSE_ALARMS = 0.02
+_FALSE_ALARMS = 0.025
 _SECONDS_PER_HOUR = 3600
 
 

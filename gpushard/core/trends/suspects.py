@@ -1,13 +1,14 @@
 """Tests that were running at more unexplained incidents than chance allows.
 
-Two accounts of a test's incidents are weighed. In one, cards fault at their own rates and the test
-happened to be there. In the other, it also hangs in some share of its runs. The likeliest test
-takes its incidents, so that its neighbours in the queue are left with none, and so on.
+Either the cards fault by themselves and a test happened to be there, or it also hangs in some share
+of its runs: Bayes' rule gives the odds. The likeliest test takes its incidents, so that its
+neighbours in the queue are left with none, and so on.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from math import comb, exp, log
+from math import comb, exp, log, log1p
+from operator import mul
 from typing import NamedTuple
 
 from gpushard.model.decisions import Blame
@@ -22,12 +23,22 @@ _LEAST_ODDS = 2.0
 _MOST_CHANCE = 0.2
 _ODDS_OF_A_TIE = 0.1
 _MOST_NAMED = 50
+_SHAKY_CARDS_WEIGHED = 3
 
 
 class _Presence(NamedTuple):
     run: PastRun
     incident: PastIncident
     chance: float
+
+
+class _Account(NamedTuple):
+    """Of how faults come by chance, with the log of its probability."""
+
+    card: str | None
+    """The one that is shaky."""
+    incidents: int
+    log_share: float
 
 
 class _Background:
@@ -94,29 +105,60 @@ def _is_unexplained(incident: PastIncident) -> bool:
 def _log_odds_of_each(
     left: dict[TestName, list[_Presence]], backgrounds: dict[str, _Background]
 ) -> dict[TestName, float]:
-    by_card = {s: Counter(i.card for i in each.open.values()) for s, each in backgrounds.items()}
-    return {t: _log_odds(left[t], backgrounds[t.suite], by_card[t.suite]) for t in left}
-
-
-def _log_odds(
-    found: Sequence[_Presence], background: _Background, by_card: Counter[str | None]
-) -> float:
     """That it hangs. Before any evidence, one test of a run is taken to."""
-    total = len(background.open)
-    by_chance = []
-    # Each incident that chance brings makes the next one less of a surprise.
-    for count, one in enumerate(found, start=total - len(found) + 1):
-        rate, card = count / (background.whole_runs + _RUNS_PER_FAULT), one.incident.card
-        if card in background.shares:  # A long test may get the same shaky card every night.
-            rate *= by_card[card] / ((total - 1) * background.shares[card] + 1)
-        by_chance.append(rate * one.chance)
+    accounts = {suite: _accounts(background) for suite, background in backgrounds.items()}
+    odds = {}
+    for test, found in left.items():
+        background = backgrounds[test.suite]
+        evidence = (
+            account.log_share + _evidence(_chance_rates(found, background, account), background)
+            for account in accounts[test.suite]
+        )
+        odds[test] = _log_sum(list(evidence)) - log(background.tests)
+    return odds
+
+
+def _accounts(background: _Background) -> list[_Account]:
+    """With no hanger, either the cards are alike or one is shaky. A long test may always get it."""
+    total, cards = len(background.open), len(background.shares)
+    counts = Counter(i.card for i in background.open.values() if i.card in background.shares)
+    weights = {_Account(None, 0, 0.0): 0.0}
+    for card, count in counts.most_common(_SHAKY_CARDS_WEIGHED if cards > 1 else 0):
+        rates = [rate * background.shares[card] for rate in _rates(count, total, background)]
+        weights[_Account(card, count, 0.0)] = _evidence(rates, background) - log(cards)
+    whole = _log_sum(list(weights.values()))
+    return [account._replace(log_share=weight - whole) for account, weight in weights.items()]
+
+
+def _chance_rates(
+    found: Sequence[_Presence], background: _Background, account: _Account
+) -> list[float]:
+    """For each of a test's incidents, how often a run would have one like it by chance."""
+    on_it = [one.chance for one in found if account.card and one.incident.card == account.card]
+    rest = [one.chance for one in found if not account.card or one.incident.card != account.card]
+    rates = _rates(len(rest), len(background.open) - account.incidents, background)
+    its_rate = account.incidents / background.whole_runs / background.shares.get(account.card, 1)
+    return [*map(mul, rates, rest), *(its_rate * chance for chance in on_it)]
+
+
+def _rates(count: int, total: int, background: _Background) -> list[float]:
+    """Of faults a run, before each of the last `count`: each makes the next less of a surprise."""
+    runs = background.whole_runs + _RUNS_PER_FAULT
+    return [(earlier + 1) / runs for earlier in range(total - count, total)]
+
+
+def _evidence(chance_rates: Sequence[float], background: _Background) -> float:
+    """The log of how much likelier the incidents are if their common part causes faults too."""
     likelihoods = [
-        sum(log(1 + hangs / rate) for rate in by_chance) - hangs * background.whole_runs
+        sum(log1p(hangs / rate) for rate in chance_rates) - hangs * background.whole_runs
         for hangs in _HANG_RATES
     ]
-    most = max(likelihoods)
-    mean = sum(exp(each - most) for each in likelihoods) / len(likelihoods)
-    return most + log(mean) - log(background.tests)
+    return _log_sum(likelihoods) - log(len(likelihoods))
+
+
+def _log_sum(logarithms: Sequence[float]) -> float:
+    most = max(logarithms)
+    return most + log(sum(exp(each - most) for each in logarithms))
 
 
 def _is_unlikely(found: Sequence[_Presence], background: _Background) -> bool:
