@@ -12,7 +12,7 @@ from pathlib import Path
 import click
 import psutil
 
-from benchmarks import cluster, durations, overhead, recovery, scheduling, triage
+from benchmarks import cluster, durations, history, overhead, recovery, scheduling, triage
 from benchmarks.framework import Bench, Benchmark, Figure, WrongRun
 from gpushard import __version__
 from gpushard.model.errors import InputError
@@ -34,6 +34,9 @@ BENCHMARKS: dict[str, Benchmark] = {
         cluster.cluster,
         cluster.supervisor,
         triage.triage,
+        history.record,
+        history.nights,
+        history.kept_apart,
     )
 }
 _HEADER = """\

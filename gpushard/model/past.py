@@ -3,9 +3,13 @@
 These are stored, so their fields are only ever added, with defaults.
 """
 
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterable
 from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from gpushard.model.decisions import Blame, IncidentKind
 from gpushard.model.marks import RunName, UnixTime
@@ -59,6 +63,17 @@ class SuiteResults(Struct, frozen=True):
     """An `array` of type `f`. 0 stands for a duration that cannot be compared."""
     paths: list[str] = []
     """Sorted."""
+
+    def only(self, wanted: Iterable[str]) -> "SuiteResults":
+        places = ((path, bisect_left(self.paths, path)) for path in sorted(wanted))
+        found = {path: at for path, at in places if self.paths[at : at + 1] == [path]}
+        seconds = array("f", self.seconds)
+        return replace(
+            self,
+            paths=list(found),
+            verdicts=bytes(self.verdicts[at] for at in found.values()),
+            seconds=array("f", [seconds[at] for at in found.values()]).tobytes(),
+        )
 
 
 class PastRun(Struct, frozen=True, eq=False):

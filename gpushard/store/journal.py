@@ -1,8 +1,8 @@
 """The journal file: a header, then one `[seconds, record]` line for all that happens.
 
 Whatever a release has written must open in every later one. So a record's fields are only ever
-added, with defaults; any other change needs a new `VERSION` and a migration here. Version 2
-only adds kinds of record to version 1, so one decoder reads both.
+added, with defaults; any other change needs a new `VERSION` and a migration here. Versions 2 and
+3 only add kinds of record, so one decoder reads all.
 """
 
 import fcntl
@@ -18,7 +18,7 @@ from gpushard.model.errors import InputError
 from gpushard.model.records import Record
 
 FILE_NAME = "journal.jsonl"
-VERSION = 2
+VERSION = 3
 _FORMAT = "gpushard-journal"
 _HEADER_BYTES = 1024
 

@@ -7,14 +7,13 @@ all. Whatever is wrong with the file is a `RecordError`.
 import contextlib
 import hashlib
 import os
-import sys
 import time
 import zlib
 from array import array
-from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -36,19 +35,22 @@ _APPLICATION_ID = 0x67707573
 _LOCK_SECONDS = 2.0
 _MOST_QUIET_RUNS = 10_000
 _UNPACKED_LIMIT_MB = 256
+_PIECE_PATHS = 256
 _SCHEMA = (
     "CREATE TABLE runs (id INTEGER PRIMARY KEY, ended REAL, incidents INTEGER, facts BLOB)",
     "CREATE INDEX runs_by_age ON runs (ended)",
     "CREATE INDEX runs_by_incidents ON runs (incidents, ended)",
     "CREATE TABLE starts (name TEXT PRIMARY KEY, run REFERENCES runs ON DELETE CASCADE)",
     "CREATE INDEX starts_by_run ON starts (run)",
-    # Runs of one suite mostly have the same tests, so each list of paths is stored once.
-    "CREATE TABLE path_lists (digest BLOB PRIMARY KEY, paths BLOB)",
-    """CREATE TABLE results (run REFERENCES runs ON DELETE CASCADE, suite TEXT, arch TEXT,
-        began REAL, size INTEGER, path_list BLOB, columns BLOB)""",
+    """CREATE TABLE results (id INTEGER PRIMARY KEY, run REFERENCES runs ON DELETE CASCADE,
+        suite TEXT, arch TEXT, began REAL, size INTEGER, columns BLOB)""",
     "CREATE INDEX results_by_run ON results (run)",
     "CREATE INDEX results_by_suite ON results (suite, arch, began, size)",
-    "CREATE INDEX results_by_path_list ON results (path_list)",
+    # Runs of one suite have nearly the same paths, so those are stored in pieces that runs share.
+    "CREATE TABLE pieces (id INTEGER PRIMARY KEY, digest BLOB UNIQUE, paths BLOB)",
+    """CREATE TABLE uses (results REFERENCES results ON DELETE CASCADE, place INTEGER,
+        piece INTEGER, PRIMARY KEY (results, place)) WITHOUT ROWID""",
+    "CREATE INDEX uses_by_piece ON uses (piece)",
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {VERSION}",
 )
@@ -76,42 +78,36 @@ def is_record(path: Path) -> bool:
 
 
 def read_runs(path: Path, tests: Mapping[str, Sequence[str]] | None = None) -> list[PastRun]:
-    """`tests` has paths by suite. Given those, no other test's results are read."""
-    with _opened(path, writes=False) as database:
+    """`tests` has paths by suite. Given those, no other test's results are kept."""
+    results_query = "SELECT id, run, columns FROM results WHERE ?1 IS NULL OR suite = ?1"
+    uses_query = "SELECT piece FROM uses WHERE results = ? ORDER BY place"
+    with _opened(path, writes=False) as database:  # Writers wait meanwhile, so it only fetches.
         if database is None:
             return []
         runs = database.execute("SELECT id, facts FROM runs").fetchall()
         rows = [
-            row
+            (run, columns, tuple(piece for (piece,) in database.execute(uses_query, [number])))
             for suite in ([None] if tests is None else tests)
-            for row in database.execute(
-                "SELECT run, path_list, columns FROM results WHERE ?1 IS NULL OR suite = ?1",
-                [suite],
-            )
+            for number, run, columns in database.execute(results_query, [suite])
         ]
-        packed = dict(database.execute("SELECT digest, paths FROM path_lists") if rows else ())
+        packed = dict(database.execute("SELECT id, paths FROM pieces") if rows else ())
 
     @cache
-    def shared_paths(digest: bytes) -> list[str]:
-        return list(map(sys.intern, _paths(packed[digest])))
+    def paths_of(piece: int) -> list[str]:
+        return msgspec.msgpack.decode(_unpacked(packed[piece]), type=list[str])
 
     @cache
-    def positions(digest: bytes, suite: str) -> dict[str, int]:
-        paths = _paths(packed[digest])
-        places = ((one, bisect_left(paths, one)) for one in sorted((tests or {})[suite]))
-        return {one: place for one, place in places if paths[place : place + 1] == [one]}
+    def joined(pieces: tuple[int, ...]) -> list[str]:
+        return list(chain.from_iterable(map(paths_of, pieces)))
 
     with _decoding(path):
         by_id = {number: msgspec.msgpack.decode(facts, type=PastRun) for number, facts in runs}
-        for number, digest, columns in rows:
+        for run, columns, pieces in rows:
             results = msgspec.msgpack.decode(_unpacked(columns), type=SuiteResults)
-            if tests is None:
-                results = replace(results, paths=shared_paths(digest))
-            else:
-                results = _only(results, positions(digest, results.suite))
+            results = replace(results, paths=joined(pieces))
             if not len(results.paths) == len(results.verdicts) == len(array("f", results.seconds)):
                 raise ValueError("its columns differ in length")
-            by_id[number].results.append(results)
+            by_id[run].results.append(results.only(tests[results.suite]) if tests else results)
     return list(by_id.values())
 
 
@@ -146,15 +142,30 @@ def _add(database: "Connection", run: PastRun) -> None:
     ).lastrowid
     database.executemany("INSERT INTO starts VALUES (?, ?)", [(s, number) for s in {*run.starts}])
     for results in run.results:
-        paths = msgspec.msgpack.encode(results.paths)
-        digest = hashlib.sha256(paths).digest()
-        if not database.execute("SELECT 1 FROM path_lists WHERE digest = ?", [digest]).fetchone():
-            database.execute("INSERT INTO path_lists VALUES (?, ?)", [digest, zlib.compress(paths)])
-        columns = zlib.compress(msgspec.msgpack.encode(replace(results, paths=[])), 1)
-        row = number, results.suite, run.arch or "", run.name.began, len(results.paths)
+        _add_results(database, number, run, results)
+
+
+def _add_results(
+    database: "Connection", number: int | None, run: PastRun, results: SuiteResults
+) -> None:
+    columns = zlib.compress(msgspec.msgpack.encode(replace(results, paths=[])), 1)
+    row = number, results.suite, run.arch or "", run.name.began, len(results.paths), columns
+    own = database.execute("INSERT INTO results VALUES (NULL, ?, ?, ?, ?, ?, ?)", row).lastrowid
+    for place, piece in enumerate(map(msgspec.msgpack.encode, _pieces(results.paths))):
+        digest = hashlib.sha256(piece).digest()[:16]
+        if not database.execute("SELECT 1 FROM pieces WHERE digest = ?", [digest]).fetchone():
+            database.execute(
+                "INSERT INTO pieces VALUES (NULL, ?, ?)", [digest, zlib.compress(piece)]
+            )
         database.execute(
-            "INSERT INTO results VALUES (?, ?, ?, ?, ?, ?, ?)", [*row, digest, columns]
+            "INSERT INTO uses SELECT ?, ?, id FROM pieces WHERE digest = ?", [own, place, digest]
         )
+
+
+def _pieces(paths: list[str]) -> Iterator[list[str]]:
+    """The paths themselves say where to cut, so that a new test changes only one piece."""
+    cuts = (n for n, path in enumerate(paths) if n and not zlib.crc32(path.encode()) % _PIECE_PATHS)
+    return (paths[first:end] for first, end in pairwise([0, *cuts, len(paths)]))
 
 
 def _forget(
@@ -169,11 +180,11 @@ def _forget(
         (SELECT id FROM runs WHERE incidents = 0 ORDER BY ended DESC LIMIT -1 OFFSET ?)""",
         [max(_MOST_QUIET_RUNS, retention.runs)],
     )
-    query = "SELECT rowid, size FROM results WHERE suite = ? AND arch = ? ORDER BY began DESC"
+    query = "SELECT id, size FROM results WHERE suite = ? AND arch = ? ORDER BY began DESC"
     for suite in suites:
         surplus = _by_worth(database.execute(query, suite).fetchall())[retention.runs :]
-        database.executemany("DELETE FROM results WHERE rowid = ?", [[row] for row in surplus])
-    database.execute("DELETE FROM path_lists WHERE digest NOT IN (SELECT path_list FROM results)")
+        database.executemany("DELETE FROM results WHERE id = ?", [[row] for row in surplus])
+    database.execute("DELETE FROM pieces WHERE id NOT IN (SELECT piece FROM uses)")
 
 
 def _by_worth(newest_first: Sequence[tuple[int, int]]) -> list[int]:
@@ -185,20 +196,6 @@ def _by_worth(newest_first: Sequence[tuple[int, int]]) -> list[int]:
         counts[is_small := 2 * size < largest] += 1
         turns[row] = counts[is_small]
     return sorted(turns, key=turns.__getitem__)
-
-
-def _only(results: SuiteResults, positions: Mapping[str, int]) -> SuiteResults:
-    seconds = array("f", results.seconds)
-    return replace(
-        results,
-        paths=list(positions),
-        verdicts=bytes(results.verdicts[place] for place in positions.values()),
-        seconds=array("f", [seconds[place] for place in positions.values()]).tobytes(),
-    )
-
-
-def _paths(packed: bytes) -> list[str]:
-    return msgspec.msgpack.decode(_unpacked(packed), type=list[str])
 
 
 def _unpacked(packed: bytes) -> bytes:

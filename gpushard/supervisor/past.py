@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from gpushard.model.decisions import Blame
 from gpushard.model.past import FAILED, PastRun
 from gpushard.model.records import Recalled
@@ -39,7 +41,9 @@ class Past:
             for incident in run.incidents
             if incident.blame is Blame.UNKNOWN and run.name.began not in ours
         }
-        tests = range(len(manifest.tests) if incidents else 0)
+        paths = {name.path for names in incidents.values() for name in names}
+        entries = enumerate(manifest.tests if paths else ())
+        tests = (test for test, entry in entries if "/".join(entry.path) in paths)
         ids = {name_in_suite(manifest, test): test for test in tests}
         groups = ({ids[n] for n in incidents[at] if n in ids} for at in sorted(incidents))
         return [group for group in groups if len(group) > 1][-_INCIDENTS_KEPT_APART:]
@@ -55,7 +59,10 @@ class Past:
         from gpushard.core.trends.survey import mark_failures, mark_suspects
 
         others = self._read(partial(run_record.read_runs, tests=failures))
-        return Recalled(mark_failures(run, others), mark_suspects(run, others))
+        failed = [each.only(failures[each.suite]) for each in run.results if each.failures]
+        return Recalled(
+            mark_failures(replace(run, results=failed), others), mark_suspects(run, others)
+        )
 
     def add(self, run: PastRun) -> None:
         limits = retention(self._warn)

@@ -13,6 +13,7 @@ from gpushard.model.errors import InputError
 from gpushard.store import archive
 from gpushard.store.cards import CardIncident, CardOutcome, record_run
 from gpushard.store.durations import Observation, record_durations
+from gpushard.store.journal import VERSION
 from tests.reports.journals import Script, result
 
 FORMATS = Path(__file__).parents[1] / "store/formats"
@@ -113,7 +114,9 @@ def test_a_file_that_is_no_record_is_not_saved_over():
 
 def test_runs_of_every_release_are_read_together():
     answer = found(*FORMATS.glob("version-*/run"))
-    assert answer["runs"] == 2 and "suite :: hangs.test" in [b["test"] for b in answer["broken"]]
+    assert answer["runs"] == VERSION and "suite :: hangs.test" in [
+        b["test"] for b in answer["broken"]
+    ]
     assert {card["incidents"] for card in answer["cards"]} == {0}
 
 

@@ -20,6 +20,7 @@ from gpushard.store.run_log import RunLog
 HANG_LINE = "HW Exception by GPU node-2 (Agent handle: 0x5f) reason :GPU Hang"
 GREPPED = ("gpu hang", "hw exception by gpu", "hiperrornodevice", "broken pipe")
 HOSTILE = "<b>&\"'$(x)`y` ]]> [red]\x00\x1b[2J\x1b]0;t\x07\x9b\u202e\uffff\n\\*.é😀"
+MARKUP = '"></pre></title></svg><script>document.title="owned"</script><img src=x><!--'
 LIT = LitCommand(("python3",), "/ci/build/bin/llvm-lit", ("-v",), ("/ci/build/mlir/test",))
 _CODES = [
     *[(name, name.title(), False) for name in ("EXCLUDED", "SKIPPED", "UNSUPPORTED")],

@@ -37,6 +37,10 @@ class Troubles:
     slower_for: int = 0
 
 
+EVERYTHING = Troubles(hanger=5, shaky_card=8, flaky_tests=3, slower_for=30)
+CHANCE = [Troubles(**{kind: n}) for kind in ("hangs_by_time", "hangs_by_test") for n in (2, 5, 12)]
+
+
 class Nights:
     """`hanger`, `shaky_card`, `flaky` and `slower` are what a history of `troubles` must find."""
 

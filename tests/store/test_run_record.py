@@ -66,7 +66,7 @@ def test_results_are_kept_by_count_and_incidents_by_age(record):
         "c2",
     ]
     with closing(sqlite3.connect(record)) as database:
-        assert database.execute("SELECT count(*) FROM path_lists").fetchone() == (3,)
+        assert database.execute("SELECT count(*) FROM pieces").fetchone() == (3,)
 
 
 def test_a_clock_that_is_years_ahead_forgets_nothing(record, monkeypatch):

@@ -155,7 +155,9 @@ def _again(test: TestName, runs: Sequence[PastRun], *, repeats: bool) -> str | N
     """`repro` can repeat a test, but needs the run's journal to be still there."""
     kept = next((run for run in reversed(runs) if repeats and _is_still_there(run)), None)
     if kept is not None:
-        words = "--repeat", str(_ROUNDS), "--", kept.name.place, str(test)
+        # Relative where it can be, so that it also works in a CI job's downloaded artifacts.
+        place = kept.name.place.removeprefix(os.path.join(os.getcwd(), ""))
+        words = "--repeat", str(_ROUNDS), "--", place, str(test)
         return f"gpushard repro {' '.join(map(shell_word, words))}"
     for run in reversed(runs):
         if run.record is not None:

@@ -29,7 +29,7 @@ def test_a_step_is_dated():
         pytest.param([0.05] * 10 + [0.21] * 10, id="too few seconds"),
         pytest.param([6] * 10 + [2] * 10, id="faster"),
         pytest.param([2] * 10 + [6] * 10 + [2] * 3, id="mended"),
-        pytest.param([1, 3, 1.5, 2.5, 1, 2] + [4, 3, 5], id="within its noise"),
+        pytest.param([1, 3, 1.5, 2.5, 1, 2, 4, 3, 5], id="within its noise"),
         pytest.param([2, 2, 2, 2, 6] * 6 + [2, 6, 6, 6], id="often slow"),
     ],
 )

@@ -8,6 +8,7 @@ import zipfile
 import pytest
 
 from gpushard.simulator.scenario import ResetStyle
+from tests.support import googletest
 from tests.support.drill import GREPPED_WORDS, QUICK_RESETS, finish, suspects
 
 
@@ -148,3 +149,16 @@ def test_a_saved_record_stands_in_for_the_state_directory(make_suite, gpushard, 
     )
     assert b'"expected_from_history":2' in (run.run_dir / "journal.jsonl").read_bytes()
     assert (tmp_path / "cache/runs.db").read_bytes() == saved
+
+
+def test_a_googletest_is_followed_by_case_on_any_number_of_cores(node, make_suite, gpushard):
+    suite = make_suite(node, config=googletest.CONFIG)
+    googletest.add_executable(suite, "OtherTests", {"Fine": ""})
+    googletest.add_executable(suite, "UnitTests", {"A": "", "B": "--fail", "C": ""})
+    first = gpushard.run(suite, "--no-fail-fast")
+    # A partition cuts the shards for another core count.
+    run = gpushard.run(suite, "--no-fail-fast", "--partition=1/1", "--failed-from", first.run_dir)
+    assert sorted(run.verdicts) == [f"suite :: ./UnitTests/Gpu/{case}" for case in "ABC"], run
+    assert history_lines(run)[0].startswith("suite :: ./UnitTests/Gpu/B has been failing since")
+    (broken,) = history(gpushard)["broken"]
+    assert r"UnitTests/\d+/\d+" in broken["command"]

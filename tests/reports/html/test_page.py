@@ -1,53 +1,11 @@
 """report.html in Chromium, as a local file and under the content policy of Jenkins."""
 
-import functools
-import http.server
-import shutil
-import threading
-
 import pytest
-from playwright.sync_api import sync_playwright
 
 from gpushard.model import decisions, events, suite
 from gpushard.model.decisions import StopReason, Verdict
 from gpushard.model.settings import LitCommand
-from tests.reports.journals import HANG_LINE, HOSTILE, result
-from tests.support.lits import require_debian_package
-
-JENKINS_POLICY = "sandbox allow-same-origin; default-src 'none'; img-src 'self'; style-src 'self';"
-MARKUP = '"></pre></title></svg><script>document.title="owned"</script><img src=x><!--'
-
-
-@pytest.fixture(scope="module")
-def browser():
-    require_debian_package("chromium")
-    flags = [
-        "--disable-background-networking",
-        "--host-resolver-rules=MAP * ^NOTFOUND, EXCLUDE 127.0.0.1",
-    ]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
-
-
-class Archive(http.server.SimpleHTTPRequestHandler):
-    def end_headers(self):
-        self.send_header("Content-Security-Policy", JENKINS_POLICY)
-        super().end_headers()
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture(params=["jenkins", "file"])
-def address(request, script):
-    if request.param == "file":
-        yield (script.directory / "report.html").as_uri()
-        return
-    handler = functools.partial(Archive, directory=script.directory)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/report.html"
-        server.shutdown()
+from tests.reports.journals import HANG_LINE, HOSTILE, MARKUP, result
 
 
 def test_the_page_is_styled_and_hostile_text_stays_text(script, browser, address):
@@ -67,7 +25,7 @@ def test_the_page_is_styled_and_hostile_text_stays_text(script, browser, address
 
     page, complaints = browser.new_page(), []
     page.on("console", lambda message: complaints.append(message))
-    page.goto(address)
+    page.goto(f"{address}/report.html")
 
     def style(selector, name):
         return page.locator(selector).first.evaluate(f"e => getComputedStyle(e).{name}")

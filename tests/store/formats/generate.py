@@ -10,7 +10,11 @@ from pathlib import Path
 from gpushard.node.machine import cpu_model, host_name
 from gpushard.simulator.node import SimulatedNode
 from gpushard.simulator.scenario import ResetStyle
+from gpushard.store.digest import digest
 from gpushard.store.journal import VERSION
+from gpushard.store.retention import Retention
+from gpushard.store.run_log import RunLog
+from gpushard.store.run_record import RECORD_NAME, add_runs
 from tests.support.runner import BIN, Runner
 from tests.support.suites import Suite
 
@@ -31,6 +35,7 @@ def eventful_run(runner, node, suite):
         *("--gpu-tool=mlir-runner", "--probe-command", node.probe_command),
         *("--skip-file", suite.write("skip.txt", suite.name_of("skipped"))),
     ]
+    runner.run(suite, *options)  # So that the failures are marked.
     first = runner.run(suite, *options)
     suite.add("mended")
     second = runner.run(suite, *options, "--resume", first.run_dir)
@@ -61,6 +66,8 @@ def main(out):
                 text = text.replace(ours, neutral)
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_text(text)
+        run = digest(RunLog.load(out / "run"), Path("/ci/run"))
+        add_runs(out / "state" / RECORD_NAME, [run], Retention())
         rebuilt = shutil.copytree(out / "run", scratch / "rebuilt")
         assert runner("report", rebuilt).status == 0
         for name in ("summary.json", "results.json"):

@@ -90,6 +90,25 @@ def test_the_state_directory_is_read(release, tmp_path, monkeypatch):
     assert "fails.test" in history.failed
 
 
+def test_a_new_run_keeps_the_state_directory_whole(release, gpushard, make_suite):
+    shutil.copytree(release / "state", gpushard.state_dir)
+    suite = make_suite(name="another")
+    suite.add("a", "true")
+    assert "warning: " not in gpushard.run(suite, "--gpus", "none").stdout
+    for stored in release.glob("state/**/*.json"):
+        copy = gpushard.state_dir / stored.relative_to(release / "state")
+        assert copy.read_bytes() == stored.read_bytes()
+    found = json.loads(gpushard("history", "--json").stdout)
+    assert {card["incidents"] for card in found["cards"]} == {0}  # A guilty test caused them all.
+    if (release / "state/history.sqlite").exists():
+        failed = {
+            test["name"]
+            for test in read_json(release / "run/results.json")["tests"]
+            if test["code"] not in ("PASS", "XFAIL", "UNSUPPORTED")
+        }
+        assert {one["test"] for one in found["broken"]} == failed
+
+
 def test_only_a_resume_that_counts_raises_the_version(make_suite, gpushard):
     suite = make_suite()
     suite.add("a", "false")
