@@ -22,6 +22,10 @@ class CardIncident(Struct, frozen=True):
     suspects: list[str]
     run_dir: str
 
+    @property
+    def has_a_culprit(self) -> bool:
+        return self.blame == Blame.TEST.value
+
 
 class CardOutcome(Struct, frozen=True):
     """How a card fared in one run."""
@@ -50,7 +54,7 @@ class Card(Struct, frozen=True):
     @property
     def own_incidents(self) -> list[CardIncident]:
         """What a guilty test did counts against no card."""
-        return [incident for incident in self.incidents if incident.blame != Blame.TEST.value]
+        return [incident for incident in self.incidents if not incident.has_a_culprit]
 
     @property
     def own_count(self) -> int:
@@ -81,7 +85,7 @@ def load_cards(warn: Warn) -> CardBook:
 
 
 def record_run(gpus: Sequence[CardOutcome], warn: Warn) -> None:
-    """An incident that is already on record, as after `--resume`, is brought up to date."""
+    """An incident that is already on record, as after `--resume`, is not added again."""
 
     def change(cards: CardBook) -> CardBook:
         return _with(cards, [_after_run(cards.find(gpu.id), gpu) for gpu in gpus])
@@ -110,15 +114,18 @@ def release(card_ids: Sequence[str], warn: Warn) -> bool:
 
 def _after_run(card: Card | None, outcome: CardOutcome) -> Card:
     card = card or Card(outcome.id, outcome.host, outcome.arch)
-    by_time = {one.at: one for one in (*card.incidents, *map(_bounded, outcome.incidents))}
+    told = list(map(_bounded, outcome.incidents))
+    explained = {one.at for one in told if one.has_a_culprit}
+    listed = [one for one in card.incidents if one.at not in explained]
+    listed += [one for one in told if one not in listed]
     # A guilty test's incidents are the first to make room.
-    ranked = sorted(by_time.values(), key=lambda one: (one.blame != Blame.TEST.value, one.at))
+    ranked = sorted(listed, key=lambda one: (not one.has_a_culprit, one.at))
     kept = sorted(ranked[-MAX_INCIDENTS:], key=lambda one: one.at)
     reason = None if outcome.quarantined is None else _clip(outcome.quarantined)
     if kept == card.incidents and reason == card.quarantined:
         return card  # Even under a new host name: each container has its own.
     older = card.incident_count - len(card.incidents)
-    older += sum(one.blame != Blame.TEST.value for one in ranked[:-MAX_INCIDENTS])
+    older += sum(not one.has_a_culprit for one in ranked[:-MAX_INCIDENTS])
     return replace(
         card,
         host=outcome.host,

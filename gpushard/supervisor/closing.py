@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime, timezone
 from pathlib import Path
 
-from gpushard.model.decisions import RESET_KINDS, Health, Stopped, Verdict
+from gpushard.model.decisions import RESET_KINDS, Blame, Health, Stopped, Verdict
 from gpushard.model.gpus import UNPINNED, GpuKey
 from gpushard.model.past import PastRun
 from gpushard.model.settings import Settings
@@ -54,8 +54,9 @@ def remember(log: RunLog, run_dir: Path, console: Console, nodes: Sequence[Node]
         for gpu in node.gpus:
             change = start.health_of(GpuKey(node.node, gpu.index))
             its = [i for i in log.incidents if i.card is not None and i.card.id == gpu.id]
-            # Also those of earlier starts, which a conviction may have explained since.
-            incidents = [_card_incident(log, incident, run_dir) for incident in its]
+            # A conviction may have explained those of earlier starts.
+            told = (i for i in its if i.start is start or i.blame is Blame.TEST)
+            incidents = [_card_incident(log, incident, run_dir) for incident in told]
             if change is None:
                 continue
             is_out = change.health is Health.QUARANTINED and change.gpu.gpu != UNPINNED

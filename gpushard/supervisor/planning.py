@@ -86,9 +86,6 @@ class Planner:
             order = ordering.longest_first(tests, self.expected_seconds, urgent)
         else:
             order = ordering.families_in_turn(manifest, tests)
-        left = [test for test in order if test not in log.finals]
-        groups = self.past.suspect_groups(log, manifest) if arch and len(left) > 1 else []
-        queue, kept_apart = spread(left, groups, self.expected_seconds, allotment.total_workers)
 
         planned = Planned(
             manifest=manifest,
@@ -104,6 +101,9 @@ class Planner:
         recorder.add(recorder.now(), resume.continue_plan(log, planned))
         for line in run_lines.opening(log, allotment.notes):
             self._console.say(line)
+        left = [test for test in order if test not in log.finals]
+        groups = self.past.suspect_groups(log, manifest) if arch and len(left) > 1 else []
+        queue, kept_apart = spread(left, groups, self.expected_seconds, allotment.total_workers)
         return Plan(
             tests=manifest.tests,
             order=queue,

@@ -94,3 +94,15 @@ def test_concurrent_runs_lose_nothing_and_never_see_half_a_file():
         writer.stdout.close()
     assert [writer.wait(120) for writer in writers] == [0] * 4
     assert load_cards(pytest.fail).find("GPU-a").incident_count == 60
+
+
+def test_what_a_guilty_test_did_is_not_counted_and_pushes_out_nothing():
+    def tell(blame, times):
+        incidents = [CardIncident(f"{at:03}", "hang", blame, [], "/r") for at in times]
+        record_run([CardOutcome("GPU-a", "ci", "gfx1100", None, incidents)], pytest.fail)
+        card = load_cards(pytest.fail).find("GPU-a")
+        return card.own_count, [int(incident.at) for incident in card.own_incidents]
+
+    assert tell("unknown", range(3)) == (3, [0, 1, 2])
+    assert tell("test", range(2, 40)) == (2, [0, 1])  # A resumed run has convicted a suspect.
+    assert tell("unknown", range(40, 62)) == (24, list(range(42, 62)))
