@@ -121,18 +121,12 @@ def _after_run(card: Card | None, outcome: CardOutcome) -> Card:
     # A guilty test's incidents are the first to make room.
     ranked = sorted(listed, key=lambda one: (not one.has_a_culprit, one.at))
     kept = sorted(ranked[-MAX_INCIDENTS:], key=lambda one: one.at)
+    count = card.incident_count - len(card.incidents) + len(kept)
+    count += sum(not one.has_a_culprit for one in ranked[:-MAX_INCIDENTS])
     reason = None if outcome.quarantined is None else _clip(outcome.quarantined)
-    if kept == card.incidents and reason == card.quarantined:
-        return card  # Even under a new host name: each container has its own.
-    older = card.incident_count - len(card.incidents)
-    older += sum(not one.has_a_culprit for one in ranked[:-MAX_INCIDENTS])
-    return replace(
-        card,
-        host=outcome.host,
-        quarantined=reason,
-        incidents=kept,
-        incident_count=older + len(kept),
-    )
+    updated = replace(card, quarantined=reason, incidents=kept, incident_count=count)
+    # A new host name alone is no news: each container has its own.
+    return card if updated == card else replace(updated, host=outcome.host)
 
 
 def _with(cards: CardBook, updated: Sequence[Card]) -> CardBook:
