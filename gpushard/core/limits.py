@@ -23,6 +23,9 @@ RECHECK_SECONDS = 0.25
 LOAD_PROBE_SECONDS = 0.75
 """The pause between a node's probes while configs load. No longer outage goes unseen."""
 
+APART_SECONDS = 1.0
+"""How long a past suspect may hold up the run, to keep off another's card."""
+
 LEAST_CHECK_SECONDS = 5.0
 TRIAL_STALL_SECONDS = 3.0
 TRIAL_SECONDS = 60.0

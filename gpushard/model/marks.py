@@ -41,3 +41,5 @@ class SuspectMark(Struct, frozen=True):
     before: RunName
     """The latest other run in which it was a suspect."""
     is_beyond_chance: bool
+    beside: int = 0
+    """How many others nothing tells it from."""

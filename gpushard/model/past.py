@@ -53,8 +53,8 @@ class SuiteResults(Struct, frozen=True):
     """A column each for the tests that have a result. A GoogleTest shard counts as its cases."""
 
     suite: str
-    config: str
-    """Equal where lit's parameters, features, substitutions and the runtime's variables are."""
+    config: tuple[int, ...]
+    """A checksum of each of lit's parameters, features and substitutions, and each variable."""
     failures: int
     programs: list[str]
     """The path of each GoogleTest program."""

@@ -21,8 +21,7 @@ class KeptApart(NamedTuple):
 
     others: frozenset[TestId]
     last_rank: int
-    """Once the queue has come this far, it waits only for `grace_seconds` more."""
-    grace_seconds: float
+    """Once the queue has come this far, it waits only a moment more."""
 
 
 @dataclass(frozen=True)

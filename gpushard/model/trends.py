@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 from gpushard.model.marks import RunName
-from gpushard.model.past import PastIncident, PastRun, TestName
+from gpushard.model.past import ABSENT, PastIncident, PastRun, TestName
 
 RunIncident = tuple[PastRun, PastIncident]
 
@@ -17,6 +18,10 @@ class Track:
     runs: Sequence[PastRun]
     verdicts: bytes
     seconds: Sequence[float]
+
+    @property
+    def with_result(self) -> list[PastRun]:
+        return list(compress(self.runs, (verdict != ABSENT for verdict in self.verdicts)))
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections import Counter
 from gpushard.model.decisions import Blame
 from gpushard.model.marks import FailureMark, Standing, SuspectMark
 from gpushard.reports.outcomes import finished, name_of
-from gpushard.reports.wording import printable_line, run_words
+from gpushard.reports.wording import counted, printable_line, run_words
 from gpushard.store.run_log import RunLog
 
 _FAILURES_NAMED = 20
@@ -25,6 +25,8 @@ def failure_words(mark: FailureMark) -> str:
 
 def suspect_words(mark: SuspectMark) -> str:
     reading = "more than chance explains" if mark.is_beyond_chance else "which may be chance"
+    if mark.beside:
+        reading += f", but nothing yet tells it from {counted(mark.beside, 'other test')}"
     return (
         f"has been a suspect before, last in {run_words(mark.before)}: "
         f"{mark.incidents} incidents in all, {reading}"

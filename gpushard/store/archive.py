@@ -14,7 +14,7 @@ from pathlib import Path, PurePosixPath
 from gpushard.model.errors import InputError
 from gpushard.model.marks import LAST_UNIX_TIME
 from gpushard.store.journal import FILE_NAME
-from gpushard.store.run_dir import named_run
+from gpushard.store.run_dir import SUMMARY_NAME, named_run
 from gpushard.store.run_log import RunLog
 
 JOURNAL_LIMIT_MB = 1024
@@ -62,7 +62,7 @@ def search(place: Path) -> list[Path]:
     """Every run directory and zip under a directory, or else `place` itself."""
     found = []
     for directory, below, files in os.walk(place):
-        if FILE_NAME in files:
+        if FILE_NAME in files or {SUMMARY_NAME, "report.html"} <= {*files}:
             found.append(Path(directory))
         else:
             found += [Path(directory, name) for name in files if name.lower().endswith(".zip")]

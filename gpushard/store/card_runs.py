@@ -27,7 +27,7 @@ def runs_known_only_to_cards(recorded: Sequence[PastRun], warn: Warn) -> Iterato
 
     for card in load_cards(warn).cards:
         known = [i.at for run in recorded for i in run.incidents if i.card == card.id]
-        for incident in card.incidents:
+        for incident in card.own_incidents:
             with contextlib.suppress(ValueError):  # A person may have edited the file.
                 at = datetime.fromisoformat(incident.at).timestamp()
                 if 0 <= at < LAST_UNIX_TIME and all(abs(at - t) > _SAME_SECONDS for t in known):

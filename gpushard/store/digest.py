@@ -1,12 +1,12 @@
 """Reduces a run's journal to what is kept of it for comparing runs."""
 
-import hashlib
 import os
 import sys
+import zlib
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from math import ceil
+from math import ceil, sqrt
 from pathlib import Path
 
 import msgspec
@@ -31,7 +31,7 @@ from gpushard.store.run_log import Attempt, Incident, RunLog, Start
 _NO_VERDICT = ("UNSUPPORTED", "EXCLUDED", "SKIPPED")
 _NOT_OF_THE_CONFIG = ("LIT_", "FILECHECK_", "ROCM_PATH")
 _RUNS_OF_A_SUSPECT = 6
-"""In its trial. A second fault in one run is that much more likely to find it running."""
+"""A suspect runs this often in its trial, so a second fault is likelier to find it running."""
 
 
 def digest(log: RunLog, run_dir: Path) -> PastRun:
@@ -114,18 +114,17 @@ def _verdict(code: str, failed: bool) -> int:
     return UNSUPPORTED if code in _NO_VERDICT else RETRIED if code == "FLAKYPASS" else PASSED
 
 
-def _config(log: RunLog, manifest: Manifest, suite: str) -> str:
+def _config(log: RunLog, manifest: Manifest, suite: str) -> tuple[int, ...]:
     variables = {
         name: value
         for name, value in log.planned_start.record.variables.items()
         if not (name.startswith(_NOT_OF_THE_CONFIG) or name.endswith("_VISIBLE_DEVICES"))
     }
-    configs = [
-        (each.features, each.substitutions) for each in manifest.suites if each.name == suite
-    ]
-    options = [option for option in manifest.verdict_options if option != "--ignore-fail"]
-    facts = configs, sorted(manifest.parameters.items()), options, sorted(variables.items())
-    return hashlib.sha256(msgspec.json.encode(facts)).hexdigest()[:16]
+    facts: list[object] = [*manifest.parameters.items(), *variables.items()]
+    facts += (option for option in manifest.verdict_options if option != "--ignore-fail")
+    for each in (each for each in manifest.suites if each.name == suite):
+        facts += [*each.features, *each.substitutions]
+    return tuple(sorted({zlib.crc32(msgspec.json.encode(fact)) for fact in facts}))
 
 
 def _cards(log: RunLog) -> list[CardWork]:
@@ -162,10 +161,11 @@ def _incidents(log: RunLog) -> list[PastIncident]:
     }
     users = [attempt for attempt in finals if attempt.programs in on_gpu] or finals
     busy = sum(_busy_seconds(users).values())
+    work = sum(attempt.slot_seconds for attempt in users)
     earlier: Counter[TestId] = Counter()
     past = []
     for incident in log.incidents:
-        suspects = list(_suspects(log, incident, busy, len(users), earlier))
+        suspects = list(_suspects(log, incident, sqrt(busy * work), len(users), earlier))
         earlier.update(incident.suspects.keys())
         card = incident.card.id if incident.card else None
         at = incident.start.record.unix_time + incident.opened
@@ -174,7 +174,7 @@ def _incidents(log: RunLog) -> list[PastIncident]:
 
 
 def _suspects(
-    log: RunLog, incident: Incident, busy_seconds: float, tests: int, earlier: Counter[TestId]
+    log: RunLog, incident: Incident, whole_seconds: float, tests: int, earlier: Counter[TestId]
 ) -> Iterator[PastSuspect]:
     attempts: Sequence[Attempt] = list(incident.suspects.values())
     cards = len({attempt.gpu for attempt in attempts})
@@ -183,7 +183,8 @@ def _suspects(
         final = log.finals.get(attempt.test)
         # A hang may have made this attempt long, so the one that counted is the better measure.
         seconds = (final.attempt if final else attempt).slot_seconds
-        share = cards * seconds / busy_seconds if busy_seconds else 1.0
+        # Halfway between a card that faults by the hour, and one that faults by its load.
+        share = sqrt(cards * len(attempts)) * seconds / whole_seconds if whole_seconds else 1.0
         chance = chance_of_presence(share, len(attempts), tests)
         chance *= _RUNS_OF_A_SUSPECT if earlier[attempt.test] else 1
         yield PastSuspect(name_in_suite(log.plan.manifest, attempt.test), min(1.0, chance))

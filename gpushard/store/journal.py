@@ -119,7 +119,8 @@ class JournalReader:
                     if b"\0" in line or not self._file.read(1):
                         return
                     raise InputError(
-                        f"{self.path} is damaged at line {number} ({error}); start a new run"
+                        f"{self.path} is damaged at line {number} ({error}); "
+                        "fetch it again, or start a new run"
                     ) from None
                 self.whole_bytes += len(line)
                 yield offset, seconds, record

@@ -21,7 +21,7 @@ def retention(warn: Warn) -> Retention:
         name = f"GPUSHARD_HISTORY_{field.upper()}"
         text = os.environ.get(name, "").strip() or str(default)
         if not (text.isdecimal() and len(text) < 10 and 1 <= int(text) <= _MOST):
-            warn(f"{name} is {text[:40]!r}, so nothing is forgotten; give 1 to {_MOST}")
+            warn(f"{name} is {text[:40]!r}, so it sets no limit; give 1 to {_MOST}")
             text = str(_MOST)
         limits.append(int(text))
     return Retention(*limits)

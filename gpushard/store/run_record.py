@@ -32,7 +32,7 @@ RECORD_NAME = "history.sqlite"
 VERSION = 1
 LIMIT_MB = 1024
 _APPLICATION_ID = 0x67707573
-_LOCK_SECONDS = 2.0
+_LOCK_SECONDS = 1.5
 _MOST_QUIET_RUNS = 10_000
 _UNPACKED_LIMIT_MB = 256
 _PIECE_PATHS = 256
@@ -101,7 +101,7 @@ def read_runs(path: Path, tests: Mapping[str, Sequence[str]] | None = None) -> l
         return list(chain.from_iterable(map(paths_of, pieces)))
 
     with _decoding(path):
-        by_id = {number: msgspec.msgpack.decode(facts, type=PastRun) for number, facts in runs}
+        by_id = {number: _run(facts) for number, facts in runs}
         for run, columns, pieces in rows:
             results = msgspec.msgpack.decode(_unpacked(columns), type=SuiteResults)
             results = replace(results, paths=joined(pieces))
@@ -117,7 +117,7 @@ def read_troubled_runs(path: Path, most: int) -> list[PastRun]:
     with _opened(path, writes=False) as database:
         rows = database.execute(query, [most]).fetchall() if database else []
     with _decoding(path):
-        return [msgspec.msgpack.decode(facts, type=PastRun) for (facts,) in rows]
+        return [_run(facts) for (facts,) in rows]
 
 
 def add_runs(path: Path, runs: Sequence[PastRun], retention: Retention) -> None:
@@ -136,7 +136,7 @@ def _add(database: "Connection", run: PastRun) -> None:
     if any(ended > run.ended or (ended == run.ended and not run.results) for _, ended in twins):
         return
     database.executemany("DELETE FROM runs WHERE id = ?", [twin[:1] for twin in twins])
-    facts = msgspec.msgpack.encode(replace(run, results=[]))
+    facts = zlib.compress(msgspec.msgpack.encode(replace(run, results=[])))
     number = database.execute(
         "INSERT INTO runs VALUES (NULL, ?, ?, ?)", [run.ended, len(run.incidents), facts]
     ).lastrowid
@@ -182,12 +182,12 @@ def _forget(
     )
     query = "SELECT id, size FROM results WHERE suite = ? AND arch = ? ORDER BY began DESC"
     for suite in suites:
-        surplus = _by_worth(database.execute(query, suite).fetchall())[retention.runs :]
+        surplus = _in_order_of_keeping(database.execute(query, suite).fetchall())[retention.runs :]
         database.executemany("DELETE FROM results WHERE id = ?", [[row] for row in surplus])
     database.execute("DELETE FROM pieces WHERE id NOT IN (SELECT piece FROM uses)")
 
 
-def _by_worth(newest_first: Sequence[tuple[int, int]]) -> list[int]:
+def _in_order_of_keeping(newest_first: Sequence[tuple[int, int]]) -> list[int]:
     """Large and small runs take turns, or a day at a desk would push out every whole run."""
     largest = max((size for _, size in newest_first), default=0)
     counts: Counter[bool] = Counter()
@@ -198,7 +198,12 @@ def _by_worth(newest_first: Sequence[tuple[int, int]]) -> list[int]:
     return sorted(turns, key=turns.__getitem__)
 
 
+def _run(facts: bytes) -> PastRun:
+    return msgspec.msgpack.decode(_unpacked(facts), type=PastRun)
+
+
 def _unpacked(packed: bytes) -> bytes:
+    """zlib's checksum finds damage, which SQLite would not."""
     unpacker = zlib.decompressobj()
     data = unpacker.decompress(packed, _UNPACKED_LIMIT_MB << 20)
     if not unpacker.eof:
@@ -217,7 +222,7 @@ def _decoding(path: Path) -> Iterator[None]:
 @contextlib.contextmanager
 def _opened(path: Path, *, writes: bool) -> Iterator["Connection | None"]:
     """In one transaction. A reader gets None where nothing has been recorded yet."""
-    if not writes and not os.path.lexists(path):
+    if not writes and _is_absent(path):
         yield None
         return
     try:
@@ -249,6 +254,15 @@ def _opened(path: Path, *, writes: bool) -> Iterator["Connection | None"]:
         raise RecordError(f"cannot {'update' if writes else 'read'} {path} ({error})") from None
     except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
         raise DamagedRecord(f"{path} is damaged ({error})") from None
+
+
+def _is_absent(path: Path) -> bool:
+    """One in a directory that we may not read is not."""
+    try:
+        path.lstat()
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False
 
 
 def _check_version(database: "Connection", path: Path) -> bool:

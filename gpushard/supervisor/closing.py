@@ -6,7 +6,6 @@ from pathlib import Path
 
 from gpushard.model.decisions import RESET_KINDS, Blame, Health, Stopped, Verdict
 from gpushard.model.gpus import UNPINNED, GpuKey
-from gpushard.model.past import PastRun
 from gpushard.model.settings import Settings
 from gpushard.node.interface import Node
 from gpushard.reports import marks
@@ -26,16 +25,20 @@ from gpushard.supervisor.recorder import Recorder
 _REPRO_LINES = 20
 
 
-def recall(recorder: Recorder, past: Past) -> PastRun | None:
-    """Journals what earlier runs say of this one, and returns it as later runs will see it."""
+def use_history(recorder: Recorder, past: Past, console: Console) -> None:
+    """Journals what earlier runs say of this one, and adds it to them."""
     log = recorder.log
     if not (recorder.flush() and (log.finals or log.incidents)):
-        return None
-    run = digest(log, recorder.run_dir)
-    recalled = past.recall(run)
+        return
+    try:
+        run = digest(log, recorder.run_dir)
+        past.add(run)
+        recalled = past.recall(run)
+    except Exception as error:  # The reports and the exit code are still to come.
+        console.warn(f"history is left out, because of a bug in gpushard: {error!r}")
+        return
     if recalled is not None and (recalled.failures or recalled.suspects):
         recorder.add(log.starts[-1].last_seconds, recalled)  # It is no part of the testing time.
-    return run
 
 
 def prune(settings: Settings, console: Console) -> None:

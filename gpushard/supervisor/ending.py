@@ -67,11 +67,9 @@ class Ending:
         if has_summary and self._recorder.flush():
             self._reporter.end(stopped.reason)
             self._reporter.flush()
-        run = closing.recall(self._recorder, self._past)  # While the reporter works.
+        closing.use_history(self._recorder, self._past, self._console)  # While the reporter works.
         trouble = self._write_reports()
         closing.remember(self._log, self._recorder.run_dir, self._console, self._nodes)
-        if run is not None:
-            self._past.add(run)
         if has_summary and self._recorder.flush():
             trouble = self._await_summary() or trouble
         if trouble is not None and stopped.exit_code == 0:

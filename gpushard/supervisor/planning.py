@@ -39,7 +39,7 @@ class Planner:
         self._settings = settings
         self._console = console
         self._skip_entries = read_skip_file(Path(settings.skip_file)) if settings.skip_file else []
-        self._failures = LastFailures(settings.failed_from) if settings.failed_from else None
+        self._failures = LastFailures(settings)
         history = Path(settings.history_file) if settings.history_file else None
         self._given_history = read_history_file(history, console.warn) if history else {}
         self.past = Past(given_record(history) if history else None, console.warn)
@@ -64,10 +64,9 @@ class Planner:
         nodes = log.starts[-1].nodes
         allotment = allot(settings, nodes, selected.workers)
         arch = next((gpu.arch for node in nodes.values() for gpu in node.gpus), None)
-        skipped = self._skipped(manifest, selected) - log.finals.keys()  # Results stand.
-        wanted = [test for test in selected.tests if test not in skipped]
-        if self._failures is not None:
-            wanted = self._failures.among(manifest, wanted, self._console.warn)
+        chosen = self._failures.among(log, manifest, selected.tests, self._console.warn)
+        skipped = self._skipped(manifest, chosen) - log.finals.keys()  # Results stand.
+        wanted = [test for test in chosen if test not in skipped]
         elsewhere = self._elsewhere(log, manifest, wanted)
         tests = [test for test in wanted if test not in elsewhere]
 
@@ -118,16 +117,16 @@ class Planner:
             kept_apart=kept_apart,
         )
 
-    def _skipped(self, manifest: Manifest, selected: Selected) -> set[TestId]:
+    def _skipped(self, manifest: Manifest, tests: list[TestId]) -> set[TestId]:
         named, unknown = find_skipped(manifest, self._skip_entries)
         if unknown:
             self._console.warn(
                 f"{len(unknown)} name(s) in {self._settings.skip_file} match no test, such as "
                 f"'{unknown[0][:200]}'; write each as lit prints it"
             )
-        if named.issuperset(selected.tests):
+        if named.issuperset(tests):
             raise InputError(f"{self._settings.skip_file} leaves no test to run; shorten it")
-        return named.intersection(selected.tests)
+        return named.intersection(tests)
 
     def _elsewhere(self, log: RunLog, manifest: Manifest, tests: list[TestId]) -> set[TestId]:
         """The other parts' tests. Nothing that this machine remembers may have a say."""

@@ -10,6 +10,8 @@ from gpushard.model.past import PastRun
 from gpushard.store import archive, run_record
 from gpushard.store.card_runs import runs_known_only_to_cards
 from gpushard.store.digest import digest
+from gpushard.store.history_file import given_record
+from gpushard.store.journal import FILE_NAME
 from gpushard.store.run_log import RunLog
 from gpushard.store.state_dir import STATE_WAY_OUT, Warn
 
@@ -20,7 +22,7 @@ def recorded_runs(warn: Warn) -> list[PastRun]:
     except run_record.DamagedRecord as error:
         raise InputError(f"{error}; name run directories, or let the next run begin anew") from None
     except (run_record.RecordError, OSError) as error:
-        raise InputError(f"{error}; name run directories, or {STATE_WAY_OUT}") from None
+        raise InputError(f"{error}; try again, name run directories, or {STATE_WAY_OUT}") from None
     return [*runs, *runs_known_only_to_cards(runs, warn)]
 
 
@@ -30,8 +32,8 @@ def given_runs(places: Sequence[Path], leave_out: Warn) -> Iterator[PastRun]:
         distinct.setdefault(os.path.realpath(place), place)
     for place in distinct.values():
         try:
-            if run_record.is_record(place):
-                yield from run_record.read_runs(place)
+            if not os.path.exists(place / FILE_NAME) and (record := given_record(place)):
+                yield from run_record.read_runs(record)
                 continue
             with archive.runs_in(place) as runs:
                 for run, load in runs.items():
@@ -49,5 +51,5 @@ def _digested(run: Path, load: Callable[[], RunLog], leave_out: Warn) -> Iterato
     if log.plan or log.incidents:
         yield digest(log, run)
     else:
-        leave_out(f"the run in {run} ended before it had any tests")
+        leave_out(f"the run in {run} has no tests: it ended early, or its journal is cut short")
     log.reader.close()

@@ -59,6 +59,7 @@ void merge(Map options) {
     restore(whole)
     int status = runCommand(whole, command, null)
     keepFiles(whole)  // The parts have published their own JUnit.
+    dir(scratchOf(whole)) { deleteDir() }
     fetchRecords(whole, options.name)
     keepHistory(whole, true)
     failUnlessPassed(whole, status)
@@ -107,25 +108,31 @@ private List historyArguments(Map run, name) {
     if (historyBuild == null) {
         historyBuild = chooseHistoryBuild()
     }
-    fetchRecords(run, name)
-    String target = 'gpushard-runs/.history/' + run.id + '/0'
+    String target = scratchOf(run) + '/0'
+    dir(scratchOf(run)) { deleteDir() }
     boolean hasDurations = historyBuild > 0 && fetch(run, historyBuild, name, 'results.json', target)
+    fetchRecords(run, name)
     return hasDurations || run.records ? ['--history', target + '/gpushard-runs/' + name] : []
 }
 
-// More than the newest, since builds that overlap each lack the other's run.
+// Also those of the two builds before the newest: builds that overlap each lack the other's run.
 private void fetchRecords(Map run, name) {
     if (earlierBuilds == null) {
-        earlierBuilds = completedBuilds(100)
+        earlierBuilds = completedBuilds(50)
     }
-    dir('gpushard-runs/.history/' + run.id) { deleteDir() }
     run.records = []
-    for (int age = 0; age < earlierBuilds.size() && run.records.size() < 3; age++) {
-        String target = 'gpushard-runs/.history/' + run.id + '/' + run.records.size()
+    int end = earlierBuilds.size()
+    for (int age = 0; age < end; age++) {
+        String target = scratchOf(run) + '/' + run.records.size()
         if (fetch(run, earlierBuilds[age], name, 'history.sqlite', target)) {
             run.records.add(target + '/gpushard-runs/' + name + '/history.sqlite')
+            end = end > age + 3 ? age + 3 : end
         }
     }
+}
+
+private String scratchOf(Map run) {
+    return 'gpushard-runs/.history/' + run.id
 }
 
 private boolean fetch(Map run, int build, name, String file, String target) {
@@ -158,27 +165,33 @@ private List completedBuilds(int most) {
 
 // Adds the run to the earlier records. If that fails it costs a line, and never the build.
 private void keepHistory(Map run, boolean isLastAttempt) {
-    if (!fileExists(run.path + '/journal.jsonl')) {
-        return
+    try {
+        if (fileExists(run.path + '/journal.jsonl')) {
+            writeHistory(run)
+            if (isLastAttempt && !run.hasPage) {
+                run.hasPage = true
+                publishHTML target: [reportName: 'gpushard history ' + run.id, reportDir: run.path,
+                    reportFiles: 'history.html', includes: 'history.html,gpushard-history.css',
+                    keepAll: true, alwaysLinkToLastBuild: true, allowMissing: true]
+            }
+        }
+    } catch (NoSuchMethodError absent) {
+        echo 'gpushard: without the HTML Publisher plugin, history.html is only archived'
+    } catch (InterruptedException abort) {
+        throw abort
+    } catch (Exception trouble) {
+        echo "gpushard: ${run.id} has no history in this build: ${trouble.message}"
     }
+}
+
+private void writeHistory(Map run) {
     List files = ['history.sqlite', 'history.html', 'gpushard-history.css'].collect { run.path + '/' + it }
     String line = commandLine(['history', '--save', files[0], '--html', files[1]] + run.records + [run.path])
     String script = '#!/bin/bash\nexec ' + line + ' > /dev/null'
     if (sh(script: script, label: 'gpushard history ' + run.id, returnStatus: true) != 0) {
-        echo "gpushard: ${run.id} has no history in this build; is the node's gpushard older than 0.2.0?"
-        return
+        error "is the node's gpushard older than 0.2.0?"
     }
     archiveArtifacts artifacts: files.join(','), allowEmptyArchive: true
-    if (isLastAttempt && !run.hasPage) {
-        run.hasPage = true
-        try {
-            publishHTML target: [reportName: 'gpushard history ' + run.id, reportDir: run.path,
-                reportFiles: 'history.html', includes: 'history.html,gpushard-history.css',
-                keepAll: true, alwaysLinkToLastBuild: true, allowMissing: true]
-        } catch (NoSuchMethodError absent) {
-            echo 'gpushard: without the HTML Publisher plugin, history.html is only archived'
-        }
-    }
 }
 
 // A red build may have stopped early, so a recent one that ran every test is better.

@@ -87,6 +87,29 @@ def test_each_damaged_run_is_named_and_left_out():
         history("cut.zip", "nothing")
 
 
+def test_a_run_that_has_lost_its_journal_is_named():
+    night(0)
+    Path("builds/1").mkdir()
+    for name in ("summary.json", "report.html"):
+        Path("builds/1", name).touch()
+    assert ["builds/1 holds no journal" in why for why in found("builds")["left_out"]] == [True]
+
+
+def test_a_flaky_test_is_repeated_also_once_its_runs_are_gone():
+    for number, code in enumerate(("PASS", "FAIL", "PASS", "FAIL", "PASS")):
+        night(number, code)
+    assert (
+        "repro --repeat 50 -- builds/4/"
+        in found("builds", "--save", "state/history.sqlite")["flaky"][0]["command"]
+    )
+    shutil.rmtree("builds")
+    command = found("state")["flaky"][0]["command"]
+    assert (
+        command.startswith("for _ in $(seq 50); do gpushard run ")
+        and "--fail-on-incident" in command
+    )
+
+
 def test_a_mistyped_path_is_refused():
     with pytest.raises(InputError, match="there is no buidls"):
         history(night(0), "buidls")

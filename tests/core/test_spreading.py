@@ -8,15 +8,18 @@ import pytest
 
 from benchmarks import durations
 from gpushard.core.spreading import spread
+from gpushard.model.plan import KeptApart
+from tests.core.desk import Desk
 from tests.simulation.referee import Referee
 from tests.simulation.scenario import Scenario, SimulatedTest, random_scenario
 
 
-def play(seconds, groups, gpus=1, noise=0.0, seed=0):
+def play(seconds, groups, gpus=1, noise=0.0, seed=0, as_listed=False):
     """Returns the run's time, and the pairs of one group that shared a card."""
     rng = random.Random(seed)
     tests = [SimulatedTest(0.0, each * rng.lognormvariate(0, noise)) for each in seconds]
     order = sorted(range(len(tests)), key=seconds.__getitem__, reverse=True)
+    order = range(len(tests)) if as_listed else order
     order, kept_apart = spread(order, groups, dict(enumerate(seconds)), 8 * gpus)
     world = Referee(Scenario(seed, tests, gpus=gpus, order=order, kept_apart=kept_apart)).play()
     assert world.stopped.exit_code == 0
@@ -42,6 +45,20 @@ def test_eight_of_sixty_never_meet_on_eight_jobs(first):
 )
 def test_suspects_that_cannot_be_kept_apart_cost_at_most_a_second(seconds):
     assert play(seconds, [range(8)])[0] <= play(seconds, [])[0] + 1.3
+
+
+def test_no_suspect_goes_before_the_long_tests_behind_a_recent_failure():
+    seconds, groups = [1.0] + [100.0] * 6 + [20.0] * 9, [range(n, n + 3) for n in (7, 10, 13)]
+    assert play(seconds, groups, as_listed=True)[0] <= play(seconds, [], as_listed=True)[0] + 1.3
+
+
+def test_a_suspect_does_not_idle_a_slot_while_a_group_holds_up_the_rest():
+    desk = Desk(
+        6, jobs=4, grouped=range(2, 6), plan={"kept_apart": {1: KeptApart(frozenset({0}), 5)}}
+    )
+    assert sorted(desk.running) == [0, 2]
+    desk.wait(1.1)
+    assert sorted(desk.running) == [0, 1, 2]
 
 
 def test_the_suspects_of_a_short_run_still_run_together():

@@ -104,7 +104,7 @@ class Nights:
         if self._uses_history:
             order = sorted(range(len(tests)), key=self._seconds.__getitem__, reverse=True)
             expected = dict(enumerate(self._seconds))
-            scenario.order, scenario.kept_apart = spread(order, groups[-32:], expected, workers)
+            scenario.order, scenario.kept_apart = spread(order, groups[::-1], expected, workers)
         for what in today:
             if what in ("hanger", "hangs_by_test"):
                 (

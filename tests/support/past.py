@@ -43,6 +43,7 @@ def past_run(
     paths = sorted(path for path, verdict in verdicts.items() if verdict != "-")
     column = "".join(map(verdicts.get, paths)).encode()
     durations = array("f", [seconds.get(path, 0.0) for path in paths]).tobytes()
+    facts = tuple(sorted(set(config.encode())))  # Each letter stands for one.
     return PastRun(
         name=RunName(began, "ci-7", f"c{night}" if commit == "own" else commit, f"/runs/{night}"),
         starts=[f"{began} {suite} {arch}"],
@@ -53,7 +54,7 @@ def past_run(
         sizes={suite: size or len(paths)},
         jobs_per_gpu=jobs,
         record=RunStarted(began, Settings(LIT, "/ci", "/ci/build"), [], "ci-7", {}, {}, 8),
-        results=[SuiteResults(suite, config, column.count(b"F"), [], column, durations, paths)],
+        results=[SuiteResults(suite, facts, column.count(b"F"), [], column, durations, paths)],
     )
 
 

@@ -13,7 +13,7 @@ _FALSE_ALARMS = 0.025
 _SECONDS_PER_HOUR = 3600
 
 
-class _Service(NamedTuple):
+class _CardTotals(NamedTuple):
     """One card in all runs."""
 
     latest: CardWork
@@ -27,16 +27,16 @@ def card_trends(runs: Sequence[PastRun], of_suspects: Collection[PastIncident]) 
     """`of_suspects` are the incidents that a named suspect accounts for."""
     taken = set(map(id, of_suspects))
     uses = ((run, card) for run in runs for card in run.cards)
-    services = [_service(each, taken) for each in grouped(uses, lambda use: use[1].id)]
+    totals = [_totals(each, taken) for each in grouped(uses, lambda use: use[1].id)]
     trends = [
         trend
-        for alike in grouped(services, lambda service: service.latest.arch)
-        for trend in _compare(alike, len(services))
+        for alike in grouped(totals, lambda total: total.latest.arch)
+        for trend in _compare(alike, len(totals))
     ]
     return sorted(trends, key=lambda card: (not card.is_shaky, -len(card.incidents), card.id))
 
 
-def _service(uses: Sequence[tuple[PastRun, CardWork]], taken: Collection[int]) -> _Service:
+def _totals(uses: Sequence[tuple[PastRun, CardWork]], taken: Collection[int]) -> _CardTotals:
     incidents = [
         (run, incident)
         for run, card in uses
@@ -46,26 +46,26 @@ def _service(uses: Sequence[tuple[PastRun, CardWork]], taken: Collection[int]) -
     # One bad commit can cause many incidents in one run, so a run counts once.
     troubled = {run for run, incident in incidents if run.record and id(incident) not in taken}
     hours = sum(card.seconds for _, card in uses) / _SECONDS_PER_HOUR
-    return _Service(uses[-1][1], [run for run, _ in uses], incidents, hours, len(troubled))
+    return _CardTotals(uses[-1][1], [run for run, _ in uses], incidents, hours, len(troubled))
 
 
-def _compare(alike: Sequence[_Service], cards: int) -> Iterator[CardTrend]:
-    hours = sum(service.hours for service in alike)
-    incidents = sum(len(service.incidents) for service in alike)
-    troubles = sum(service.troubled_runs for service in alike)
-    for service in alike:
-        card = service.latest
-        quarantines = len({run for run, i in service.incidents if i.blame is Blame.GPU})
-        chance = _at_least(service.troubled_runs, troubles, service.hours / hours if hours else 1)
+def _compare(alike: Sequence[_CardTotals], cards: int) -> Iterator[CardTrend]:
+    hours = sum(total.hours for total in alike)
+    incidents = sum(len(total.incidents) for total in alike)
+    troubles = sum(total.troubled_runs for total in alike)
+    for total in alike:
+        card = total.latest
+        quarantines = len({run for run, i in total.incidents if i.blame is Blame.GPU})
+        chance = _at_least(total.troubled_runs, troubles, total.hours / hours if hours else 1)
         yield CardTrend(
             card.id,
             card.host,
             card.arch,
-            service.runs,
-            service.incidents,
-            service.hours,
-            neighbours_incidents=incidents - len(service.incidents),
-            neighbours_hours=max(0.0, hours - service.hours),
+            total.runs,
+            total.incidents,
+            total.hours,
+            neighbours_incidents=incidents - len(total.incidents),
+            neighbours_hours=max(0.0, hours - total.hours),
             quarantines=quarantines,
             is_shaky=quarantines > 0 or chance * cards <= _FALSE_ALARMS,
         )

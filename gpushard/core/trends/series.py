@@ -3,6 +3,7 @@
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import partial
 from statistics import median_low
 from typing import NamedTuple, TypeVar
 
@@ -46,10 +47,16 @@ def series_of(runs: Sequence[PastRun]) -> Iterator[list[SuiteRun]]:
             # A new feature or substitution must not end every test's history.
             replaced = [one for one in series if _is_followed(one[-1].run, configured[0].run)]
             if replaced:
-                min(replaced, key=lambda one: one[-1].run.name.began).extend(configured)
+                min(replaced, key=partial(_distance, configured[0])).extend(configured)
             else:
                 series.append(configured)
         yield from series
+
+
+def _distance(entry: SuiteRun, series: Sequence[SuiteRun]) -> tuple[int, float]:
+    """In how many facts the configs differ. Of two equals, the older is due first."""
+    last = series[-1]
+    return len({*entry.results.config} ^ {*last.results.config}), last.run.name.began
 
 
 def _is_followed(last: PastRun, first: PastRun) -> bool:

@@ -1,6 +1,6 @@
 """Puts every question to a set of runs, or asks about one run's failures and suspects."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TypeVar
 
 from gpushard.core.trends.cards import card_trends
@@ -11,23 +11,27 @@ from gpushard.core.trends.verdicts import judge
 from gpushard.model.decisions import Blame
 from gpushard.model.marks import FailureMark, Standing, SuspectMark
 from gpushard.model.past import FAILED, PastRun, TestName
-from gpushard.model.trends import BrokenTest, FlakyTest, SlowerTest, Trends
+from gpushard.model.trends import BrokenTest, FlakyTest, SlowerTest, Track, Trends
 
+_SECONDS_TO_RETIRE = 14 * 86_400
 _Finding = TypeVar("_Finding", FlakyTest, BrokenTest, SlowerTest)
 
 
 def find_trends(given: Iterable[PastRun]) -> Trends:
     runs = distinct(given)
     suspects, coincidences = repeated_suspects(runs)
-    judged: list[FlakyTest | BrokenTest | None] = []
+    judged: list[FlakyTest | BrokenTest] = []
     slower: list[SlowerTest] = []
     for series in series_of(runs):
-        found, bad = list(tracks(series)), bad_builds(series)
-        judged += (judge(track, bad) for track in found)
-        for alike in grouped(series, _load):
+        found = list(tracks(series))
+        judged += judge(found, bad_builds(series))
+        for alike in grouped(series, _crowding):
             slower += slowdowns(found if len(alike) == len(series) else list(tracks(alike)))
     flaky = (one for one in judged if isinstance(one, FlakyTest))
-    broken = (one for one in judged if isinstance(one, BrokenTest))
+    latest = {(suite, run.arch): run for run in runs for suite in run.sizes}
+    broken = (
+        one for one in judged if isinstance(one, BrokenTest) and _still_runs(one.track, latest)
+    )
     return Trends(
         runs,
         suspects,
@@ -39,7 +43,13 @@ def find_trends(given: Iterable[PastRun]) -> Trends:
     )
 
 
-def _load(entry: SuiteRun) -> tuple[int, bool]:
+def _still_runs(track: Track, latest: Mapping[tuple[str, str | None], PastRun]) -> bool:
+    """A test that was deleted, or whose config was given up, would stay broken for ever."""
+    last = track.with_result[-1]
+    return latest.get((track.test.suite, last.arch), last).ended - last.ended <= _SECONDS_TO_RETIRE
+
+
+def _crowding(entry: SuiteRun) -> tuple[int, bool]:
     record = entry.run.record
     return entry.run.jobs_per_gpu, bool(record and record.settings.gpu_tools)
 
@@ -56,12 +66,10 @@ def mark_failures(run: PastRun, others: Iterable[PastRun]) -> dict[str, FailureM
     """By name. A suite's first run gets no marks, since each would say only that."""
     marks = {}
     for series in series_of(_up_to(run, others)):
-        if series[-1].run is not run or len(series) == 1:
-            continue
-        bad = bad_builds(series)
-        for track in tracks(series):
-            if track.verdicts[-1] == FAILED and (found := judge(track, bad)):
-                marks[str(track.test)] = _failure_mark(found)
+        if series[-1].run is run and len(series) > 1:
+            failed = (track for track in tracks(series) if track.verdicts[-1] == FAILED)
+            for found in judge(failed, bad_builds(series)):
+                marks[str(found.track.test)] = _failure_mark(found)
     return marks
 
 
@@ -76,19 +84,20 @@ def _failure_mark(found: FlakyTest | BrokenTest) -> FailureMark:
 def mark_suspects(run: PastRun, others: Iterable[PastRun]) -> list[SuspectMark]:
     """The run's suspects that have been one in another run, the likeliest first."""
     runs = _up_to(run, others)
-    named = [found.test for found in repeated_suspects(runs)[0]]
+    named = {found.test: len(found.beside) for found in repeated_suspects(runs)[0]}
     ours = set(_suspects(run))
     marks = []
     for each in grouped(((test, r) for r in runs for test in _suspects(r)), lambda pair: pair[0]):
         test, earlier = each[0][0], [other for _, other in each if other is not run]
         if test in ours and earlier:
-            marks.append(SuspectMark(str(test), len(each), earlier[-1].name, test in named))
+            facts = len(each), earlier[-1].name, test in named, named.get(test, 0)
+            marks.append(SuspectMark(str(test), *facts))
     return sorted(marks, key=lambda mark: (not mark.is_beyond_chance, -mark.incidents, mark.test))
 
 
 def _suspects(run: PastRun) -> Iterator[TestName]:
     incidents = (incident for incident in run.incidents if incident.blame is Blame.UNKNOWN)
-    return (suspect.test for incident in incidents for suspect in incident.suspects)
+    return (test for incident in incidents for test in {one.test for one in incident.suspects})
 
 
 def _up_to(run: PastRun, others: Iterable[PastRun]) -> list[PastRun]:

@@ -1,6 +1,7 @@
 """Whether a test is flaky, or broke and stayed broken."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -18,9 +19,17 @@ class _Try(NamedTuple):
     failed: bool
 
 
-def judge(track: Track, bad_builds: Collection[PastRun]) -> FlakyTest | BrokenTest | None:
-    if FAILED not in track.verdicts and RETRIED not in track.verdicts:
-        return None
+def judge(
+    tracks: Iterable[Track], bad_builds: Collection[PastRun]
+) -> Iterator[FlakyTest | BrokenTest]:
+    """The tracks share their runs, so tests with the same verdicts are judged once."""
+    failing = (track for track in tracks if FAILED in track.verdicts or RETRIED in track.verdicts)
+    for alike in grouped(failing, lambda track: track.verdicts):
+        if found := _judge(alike[0], bad_builds):
+            yield from (replace(found, track=track) for track in alike)
+
+
+def _judge(track: Track, bad_builds: Collection[PastRun]) -> FlakyTest | BrokenTest | None:
     tries = [
         _Try(run, failed)
         for run, verdict in zip(track.runs, track.verdicts, strict=True)
@@ -45,7 +54,7 @@ def _flaky(track: Track, tries: Sequence[_Try]) -> FlakyTest | None:
     mended = tries[: len(tries) - len(stretches[-1])] if tries and tries[-1].failed else tries
     by_commit = grouped(mended, lambda one: one.run.name.commit or one.run)
     mixed = [group[0].run for group in by_commit if len({one.failed for one in group}) > 1]
-    if not (mixed or _blinks(tries)):
+    if not (mixed or _changes_briefly(tries)):
         return None
     return FlakyTest(
         track,
@@ -56,7 +65,7 @@ def _flaky(track: Track, tries: Sequence[_Try]) -> FlakyTest | None:
     )
 
 
-def _blinks(tries: Sequence[_Try]) -> bool:
+def _changes_briefly(tries: Sequence[_Try]) -> bool:
     """One commit may break a test and the next mend it, but seldom twice."""
     firsts = [group[0] for group in grouped(tries, lambda one: one.run.name.commit or one.run)]
     brief = [inner for inner in _stretches(firsts)[1:-1] if len(inner) <= _BRIEF_RUNS]

@@ -70,6 +70,9 @@ class Queue:
         while (test := self._take_first(suits, must_wait)) is not None and must_wait(test):
             self._put_off.add(test)
             self.put(test)
+        if test is None and self._put_off and self.furthest_rank < len(self._order):
+            self.furthest_rank = len(self._order)  # A slot would be idle, as at the queue's end.
+            return self.take(suits, must_wait)
         return test
 
     def _take_first(

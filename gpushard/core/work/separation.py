@@ -5,6 +5,7 @@ If one of them hangs again, it is then the only one that was at both incidents.
 
 from collections.abc import Mapping
 
+from gpushard.core import limits
 from gpushard.core.agenda import Agenda
 from gpushard.core.work.queue import Queue
 from gpushard.core.work.slots import Slots
@@ -28,5 +29,5 @@ class Separation:
             return False
         if self._queue.furthest_rank < kept.last_rank:
             return True
-        due_at = self._due_at.setdefault(test, self._agenda.now + kept.grace_seconds)
+        due_at = self._due_at.setdefault(test, self._agenda.now + limits.APART_SECONDS)
         return not self._agenda.has_come(due_at)

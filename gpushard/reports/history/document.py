@@ -22,7 +22,7 @@ VERSION = 1
 def as_json(trends: Trends, left_out: list[str]) -> str:
     document = {
         "version": VERSION,
-        "runs": len(trends.runs),
+        "runs": sum(run.record is not None for run in trends.runs),
         "left_out": left_out,
         **{
             section.key: [_fields(f) | {"command": entry(f).command} for f in section.findings]

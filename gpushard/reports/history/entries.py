@@ -5,7 +5,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from gpushard.model.past import ABSENT, PastRun, TestName
+from msgspec.structs import replace
+
+from gpushard.model.past import PastRun, TestName
+from gpushard.model.records import RunStarted
 from gpushard.model.trends import (
     BrokenTest,
     CardTrend,
@@ -13,7 +16,6 @@ from gpushard.model.trends import (
     RepeatedSuspect,
     RunIncident,
     SlowerTest,
-    Track,
     Trends,
 )
 from gpushard.reports.repro_line import line_for_names, shell_word
@@ -43,10 +45,9 @@ class Section(NamedTuple):
 def sections(trends: Trends) -> list[Section]:
     note = None
     if count := len(trends.coincidences):
-        note = (
-            f"Not named: {counted(count, 'test')} at two incidents or more, but no more often than "
-            "chance allows. --json lists them."
-        )
+        names = ", ".join(f"{one.test} ({len(one.incidents)})" for one in trends.coincidences[:3])
+        note = f"At several incidents, but no more often than chance allows: {names}"
+        note += f" and {count - 3} more" * (count > 3)
     return [
         Section("suspects", "Suspects", trends.suspects, note),
         Section("flaky", "Flaky", trends.flaky),
@@ -61,7 +62,10 @@ def overview(trends: Trends) -> str:
     incidents = counted(sum(len(run.incidents) for run in runs), "incident")
     first, last = date(runs[0].name.began), date(runs[-1].name.began)
     span = first if len(runs) == 1 else f"{first} to {last}"
-    return f"{counted(len(runs), 'run')} with {incidents}, {span}"
+    older = sum(run.record is None for run in runs)
+    return f"{counted(len(runs) - older, 'run')} and {incidents}, {span}" + (
+        f"; {older} of the incidents only from the cards' record" * bool(older)
+    )
 
 
 def entry(finding: Finding) -> Entry:
@@ -75,14 +79,8 @@ def entry(finding: Finding) -> Entry:
             evidence = list(_card_evidence(finding))
             return Entry(name, evidence, take_out if finding.is_shaky else None)
     track = finding.track
-    command = _again(track.test, _with_result(track), repeats=isinstance(finding, FlakyTest))
+    command = _again(track.test, track.with_result, repeats=isinstance(finding, FlakyTest))
     return Entry(str(track.test), list(_test_evidence(finding)), command)
-
-
-def _with_result(track: Track) -> list[PastRun]:
-    return [
-        run for run, verdict in zip(track.runs, track.verdicts, strict=True) if verdict != ABSENT
-    ]
 
 
 def _suspect_evidence(suspect: RepeatedSuspect) -> Iterator[str]:
@@ -98,7 +96,10 @@ def _suspect_evidence(suspect: RepeatedSuspect) -> Iterator[str]:
 
 
 def _card_evidence(card: CardTrend) -> Iterator[str]:
-    words = f"{counted(len(card.incidents), 'incident')} in {_hours(card.hours)} of work"
+    timed = sum(run.record is not None for run, _ in card.incidents)
+    words = f"{counted(timed, 'incident')} in {_hours(card.hours)} of work"
+    if older := len(card.incidents) - timed:
+        words = f"{counted(older, 'incident')} in runs that are not on record, and {words}"
     if card.neighbours_hours:
         theirs = counted(card.neighbours_incidents, "incident")
         words += f"; the other {card.arch} cards: {theirs} in {_hours(card.neighbours_hours)}"
@@ -127,8 +128,8 @@ def _incident_lines(incidents: Sequence[RunIncident], *, with_card: bool) -> Ite
 
 
 def _test_evidence(finding: FlakyTest | BrokenTest | SlowerTest) -> Iterator[str]:
-    last = _with_result(finding.track)[-1]
-    where = f" on {last.arch}" if last.arch else ""
+    last = finding.track.with_result[-1]
+    where = f" on {last.arch}" if last.arch else " with no GPU"
     match finding:
         case FlakyTest():
             changes = counted(finding.changes, "time")
@@ -152,7 +153,7 @@ def _test_evidence(finding: FlakyTest | BrokenTest | SlowerTest) -> Iterator[str
 
 
 def _again(test: TestName, runs: Sequence[PastRun], *, repeats: bool) -> str | None:
-    """`repro` can repeat a test, but needs the run's journal to be still there."""
+    """`repro` repeats a test best, but needs the run's journal to be still there."""
     kept = next((run for run in reversed(runs) if repeats and _is_still_there(run)), None)
     if kept is not None:
         # Relative where it can be, so that it also works in a CI job's downloaded artifacts.
@@ -162,8 +163,16 @@ def _again(test: TestName, runs: Sequence[PastRun], *, repeats: bool) -> str | N
     for run in reversed(runs):
         if run.record is not None:
             programs = [str(TestName(r.suite, p)) for r in run.results for p in r.programs]
-            return line_for_names(run.record, [str(test)], programs)
+            line = line_for_names(
+                _strict(run.record) if repeats else run.record, [str(test)], programs
+            )
+            return f"for _ in $(seq {_ROUNDS}); do {line} || break; done" if repeats else line
     return None
+
+
+def _strict(record: RunStarted) -> RunStarted:
+    policy = replace(record.settings.policy, fail_on_incident=True)
+    return replace(record, settings=replace(record.settings, policy=policy))
 
 
 def _is_still_there(run: PastRun) -> bool:

@@ -76,7 +76,7 @@ def _is_accused(finding: Finding) -> bool:
 
 def _section(part: Section, runs: Sequence[PastRun]) -> Html:
     count = len(part.findings)
-    notes = ["None."] * (not count) + [part.note] * bool(part.note)
+    notes = ["None."] * (not count) + [line(part.note or "")] * bool(part.note)
     notes += [f"{count - _ENTRIES:,} more: gpushard history --json lists them."] * (
         count > _ENTRIES
     )

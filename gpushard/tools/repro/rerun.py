@@ -140,7 +140,7 @@ def _repeat(session: Session, groups: Sequence[dict[TestId, bool]], repeat: int)
         )
     if not failed:
         session.say(
-            f"not reproduced in {counted(number, 'round')}; --repeat and --beside try harder"
+            f"not reproduced in {counted(number, 'round')}; try --beside, or a larger --repeat"
         )
     return 1 if failed else 0
 

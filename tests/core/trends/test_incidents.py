@@ -39,6 +39,11 @@ def test_the_one_that_was_at_both_is_named():
     assert (mark.test, mark.before.commit, mark.is_beyond_chance) == ("A :: both", "c0", True)
 
 
+def test_two_hangs_on_one_of_two_cards_do_not_hide_it():
+    incidents = {n: ("GPU-0", crowd(n, both=4 / 60)) for n in (0, 2)}
+    assert named(nights(3, incidents, cards={"GPU-0": 1, "GPU-1": 1})) == [("both", 2)]
+
+
 def test_a_test_that_is_always_running_is_not_named():
     runs = nights(3, {n: ("GPU-0", crowd(n, long=0.9)) for n in range(3)}, size=9)
     trends = find_trends(runs)
@@ -116,3 +121,9 @@ def test_a_run_given_twice_counts_once():
     run = past_run(0, incidents=[("GPU-0", crowd("t"))])
     trends = find_trends([run, past_run(0, incidents=[("GPU-0", crowd("t"))])])
     assert (len(trends.runs), trends.suspects, trends.coincidences) == (1, [], [])
+
+
+def test_two_tests_of_one_name_at_one_incident_are_not_two_incidents():
+    run = past_run(0, incidents=[("GPU-0", {"t": 0.01})])
+    run.incidents[0].suspects.extend(run.incidents[0].suspects[:])
+    assert named([run]) == [] and mark_suspects(run, []) == []

@@ -73,7 +73,12 @@ def test_two_ways_to_test_one_commit_are_not_compared(field):
 
 def test_two_configs_stay_apart_when_each_build_changes_both():
     runs = [
-        past_run(night, {"t": "PF"[night % 2]}, commit=f"c{night // 2}", config=str(night))
+        past_run(
+            night,
+            {"t": "PF"[night % 2]},
+            commit=f"c{night // 2}",
+            config="xy"[night % 2] + str(night // 2),
+        )
         for night in range(8)
     ]
     assert [one.failures for one in find_trends(runs).broken] == [4]
@@ -82,6 +87,20 @@ def test_two_configs_stay_apart_when_each_build_changes_both():
 def test_a_changed_config_continues_the_history():
     runs = [past_run(n, {"t": v}, config="ab"[n > 1]) for n, v in enumerate("PFFF")]
     assert find_trends(runs).broken[0].since.commit == "c1"
+
+
+def test_a_changed_config_does_not_continue_a_run_with_other_parameters():
+    runs = [past_run(n, {"t": v}, config="ab") for n, v in enumerate("PFFF")]
+    runs += [
+        past_run(1.5, {"t": "P"}, commit="c1", config="abD"),
+        past_run(4, {"t": "F"}, config="ac"),
+    ]
+    assert [one.failures for one in find_trends(runs).broken] == [4]
+
+
+@pytest.mark.parametrize(("night", "expected"), [(14, ["broken"]), (15, [])])
+def test_a_test_that_no_longer_runs_is_not_broken_for_ever(night, expected):
+    assert standing([past_run(0, {"t": "F"}), past_run(night, {"other": "P"})]) == expected
 
 
 def test_two_bad_builds_make_no_test_flaky():

@@ -6,8 +6,11 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from msgspec.structs import replace
 
-from gpushard.store.run_record import read_runs
+from gpushard.store.retention import Retention
+from gpushard.store.run_record import add_runs, read_runs
+from tests.support.past import past_run
 
 
 @pytest.fixture
@@ -60,6 +63,18 @@ def test_a_python_without_sqlite(gpushard, suite, tmp_path):
     (tmp_path / "_sqlite3.py").write_text("raise ImportError")
     (warning,) = warnings(gpushard, suite, env={"PYTHONPATH": tmp_path})
     assert "no sqlite3" in warning
+
+
+def test_a_record_that_contradicts_itself(gpushard, suite, record, tmp_path):
+    suite.add("t000", "%gpu --hang --tries 1")
+    incidents = [("GPU-0", {"t000.test": 0.1})] * 2
+    add_runs(
+        record,
+        [replace(past_run(0, incidents=incidents, suite="suite"), sizes={})],
+        Retention(days=99_999),
+    )
+    found = warnings(gpushard, suite, env={"GPUSHARD_HISTORY_DAYS": 99_999})
+    assert sum("history is left out" in warning for warning in found) == 1
 
 
 def test_a_damaged_record_in_the_history_option(gpushard, suite, tmp_path):

@@ -117,6 +117,17 @@ def test_what_a_guilty_test_did_counts_against_no_card(node, make_suite, gpushar
     assert re.search(r"\n  no incidents\n  not counted: \d that a guilty test caused\n$", listed)
 
 
+def test_a_suspect_that_only_the_cards_record_knows_is_recalled(node, make_suite, gpushard):
+    suite = make_suite(node)
+    suite.add_many(4, "true")
+    for _ in range(2):
+        tries = node.record().runs_per_label()["hanger"] + 1
+        suite.add("hanger", f"%gpu --hang --tries {tries}")
+        run = finish(gpushard.start_run(suite, "--probe-command", node.probe_command))
+        (gpushard.state_dir / "history.sqlite").unlink()  # As under gpushard 0.1.0.
+    assert history_lines(run)[0].startswith("suite :: hanger.test has been a suspect before")
+
+
 def test_a_resumed_run_and_a_merged_one_each_count_once(make_suite, gpushard, tmp_path):
     suite = make_suite()
     suite.add_many(3, "true")

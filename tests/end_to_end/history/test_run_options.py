@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 
 import pytest
 
@@ -39,6 +40,21 @@ def test_it_goes_with_other_options(gpushard, suite, red):
     assert [list(part.verdicts) for part in parts] == [["suite :: a.test"], ["suite :: aa.test"]]
     variables = {"GPUSHARD_OPTS": f"--failed-from {red}"}
     assert len(gpushard(suite, program=BIN / "gpushard-lit", env=variables).result_lines) == 3
+
+
+def test_a_resumed_run_keeps_its_choice_although_latest_has_moved(gpushard, suite, tmp_path):
+    assert gpushard("run", suite, "--no-fail-fast").status == 1
+    for label in ("a", "aa", "b"):
+        suite.add(label, f"%gpu --until {tmp_path / 'gate'}")
+    options = "--failed-from", "gpushard-runs/latest"
+    running = gpushard.start("run", suite, *options)
+    suite.node.wait_for(lambda record: record.running)
+    running.signal(signal.SIGTERM)
+    assert running.wait().status == 143
+    (tmp_path / "gate").touch()
+    for again in (options, ()):
+        run = gpushard.run(suite, "--resume", "gpushard-runs/latest", *again)
+        assert (run.status, run.summary["counts"]) == (0, {"PASS": 3}), run
 
 
 def test_after_a_green_run_there_is_nothing_to_do(gpushard, suite):

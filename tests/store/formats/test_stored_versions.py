@@ -99,7 +99,7 @@ def test_a_new_run_keeps_the_state_directory_whole(release, gpushard, make_suite
         copy = gpushard.state_dir / stored.relative_to(release / "state")
         assert copy.read_bytes() == stored.read_bytes()
     found = json.loads(gpushard("history", "--json").stdout)
-    assert {card["incidents"] for card in found["cards"]} == {0}  # A guilty test caused them all.
+    assert not any(card["incidents"] for card in found["cards"])  # A guilty test caused all.
     if (release / "state/history.sqlite").exists():
         failed = {
             test["name"]
