@@ -139,14 +139,14 @@ def nights(bench: Bench) -> Iterator[Figure]:
         history = Nights(bench.durations, seed, troubles, gpus=gpus, count=count)
         return history, accused(find_trends(history.play(directory, every_night=False)))
 
-    seeds = range(10_000, 10_000 + bench.size(240, 1))
+    seeds = range(30_000, 30_000 + bench.size(240, 1))
     found = [play(seed, CHANCE[seed % 6], (1, 4)[seed // 6 % 2])[1] for seed in seeds]
     share = 100 * sum(any(each.values()) for each in found) / len(found)
     yield Figure(
         f"of {len(seeds)} with only chance, accuse anything", [share], "%", Target("at most", 5)
     )
     tally: Counter[str] = Counter()
-    seeds = range(20_000, 20_000 + bench.size(20, 1))
+    seeds = range(40_000, 40_000 + bench.size(20, 1))
     for hangs in (3, 5):
         for history, names in (play(s, with_fields(EVERYTHING, hanger=hangs), 4) for s in seeds):
             tally[f"a test that hung on {hangs} nights is named"] += 2 * (
