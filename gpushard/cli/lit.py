@@ -1,6 +1,7 @@
 """`gpushard-lit`: `run` behind lit's own command line. Our options come from `GPUSHARD_OPTS`."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -10,10 +11,22 @@ from gpushard.cli.run import start
 from gpushard.model.errors import InputError
 
 
-class _Verbatim(click.Command):
+class Verbatim(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        ctx.params["lit_command_line"] = args
+        ctx.params["words"] = args
         return []
+
+
+def own_options(parser: click.Command, more: Sequence[str] = ()) -> dict[str, Any]:
+    """Those in `GPUSHARD_OPTS`, and then `more`."""
+    words = split_words(os.environ.get("GPUSHARD_OPTS", ""), "GPUSHARD_OPTS")
+    try:
+        parser.make_context("GPUSHARD_OPTS", list(words))
+    except click.UsageError as error:
+        raise InputError(
+            f"GPUSHARD_OPTS: {error.format_message()} It takes the options of `gpushard run`."
+        ) from None
+    return parser.make_context(f"gpushard {parser.name}", [*words, *more]).params
 
 
 @click.command(cls=GpuListCommand, add_help_option=False)
@@ -22,14 +35,7 @@ def _own_options(**options: Any) -> None:
     """Only ever parsed."""
 
 
-@click.command("lit", cls=_Verbatim, hidden=True)
-def command(lit_command_line: list[str]) -> int:
-    words = split_words(os.environ.get("GPUSHARD_OPTS", ""), "GPUSHARD_OPTS")
-    try:
-        options = _own_options.make_context("GPUSHARD_OPTS", words).params
-    except click.UsageError as error:
-        raise InputError(
-            f"GPUSHARD_OPTS: {error.format_message()} It takes the options of `gpushard run`."
-        ) from None
-    settings = settings_from(options, lit_command_line=lit_command_line)
-    return start(settings, dry_run=options["dry_run"])
+@click.command("lit", cls=Verbatim, hidden=True)
+def command(words: list[str]) -> int:
+    options = own_options(_own_options)
+    return start(settings_from(options, lit_command_line=words), dry_run=options["dry_run"])

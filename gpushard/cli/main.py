@@ -16,6 +16,7 @@ from gpushard.model.errors import GpushardError, InfrastructureError
 # Each is `gpushard.cli.NAME.command`, imported on use: start-up time counts.
 _COMMANDS = (
     "run",
+    "pytest",
     "gpus",
     "demo",
     "doctor",
@@ -50,7 +51,7 @@ def _load(name: str) -> click.Command:
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="gpushard")
 def gpushard() -> None:
-    """Run a lit suite across every GPU of a machine, and survive GPU hangs."""
+    """Run a lit or pytest suite across every GPU of a machine, and survive GPU hangs."""
 
 
 def _invoke(command: click.Command, arguments: Sequence[str], name: str) -> NoReturn:

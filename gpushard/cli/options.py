@@ -82,7 +82,10 @@ OPTIONS = {
         help="lit's arguments, split as a shell would. Its limits hold for the whole run.",
     ),
     "jobs_per_gpu": click.option(
-        "--jobs-per-gpu", type=int, metavar="N", help="Tests at once on each GPU.  [default: 8]"
+        "--jobs-per-gpu",
+        type=int,
+        metavar="N",
+        help="Tests at once on each GPU.  [default: 8, or 2 for pytest]",
     ),
     "total_jobs": click.option(
         "--total-jobs", type=int, metavar="N", help="Tests at once, split evenly over the GPUs."
@@ -226,13 +229,14 @@ def settings_from(
     test_paths: Sequence[str] = (),
     *,
     lit_command_line: Sequence[str] | None = None,
+    pytest: LitCommand | None = None,
 ) -> Settings:
     """`options` may hold any of `OPTIONS`. With `lit_command_line`, lit's own words decide."""
     get = options.get
     build_dir = get("build_dir") or _DEFAULT_BUILD_DIR
-    if lit_command_line is None and not test_paths:
+    if lit_command_line is None and pytest is None and not test_paths:
         test_paths = [_default_suite(build_dir)]
-    if not os.path.isdir(build_dir):
+    if pytest is not None or not os.path.isdir(build_dir):
         if get("build_dir") is not None:
             raise InputError(f"there is no build directory {build_dir}; correct --build-dir")
         build_dir = None
@@ -251,9 +255,9 @@ def settings_from(
         arguments = list(lit_command_line)
     # ninja starts gpushard-lit somewhere inside the build tree.
     lit_tree = build_dir if lit_command_line is None or get("build_dir") else _enclosing_build()
-    interpreter, script = find_lit(get("lit"), lit_tree)
+    lit = pytest or LitCommand(*find_lit(get("lit"), lit_tree), tuple(arguments), tuple(test_paths))
     return Settings(
-        lit=LitCommand(interpreter, script, tuple(arguments), tuple(test_paths)),
+        lit=lit,
         cwd=os.getcwd(),
         build_dir=build_dir,
         gpus=GpuRequest(

@@ -7,11 +7,23 @@ from typing import Any
 
 import click
 
-from gpushard.cli.options import GpuListCommand, gpu_indices, settings_from, with_options
+from gpushard.cli.options import (
+    GpuListCommand,
+    gpu_indices,
+    settings_from,
+    split_words,
+    with_options,
+)
+from gpushard.cli.pytest import find_pytest, pytest_option
 from gpushard.model.errors import InputError
 from gpushard.store.archive import read_run
 from gpushard.tools.repro.cases import in_doubt
-from gpushard.tools.repro.replica import Places, local_test_paths, sift_arguments
+from gpushard.tools.repro.replica import (
+    Places,
+    local_test_paths,
+    sift_arguments,
+    sift_pytest_arguments,
+)
 from gpushard.tools.repro.rerun import Wish, rerun
 from gpushard.tools.session import in_session
 
@@ -36,6 +48,10 @@ from gpushard.tools.session import in_session
     help="Where the tests are here. Repeatable.  [default: the run's, within your build tree]",
 )
 @click.option("--lit-args", default="", metavar="ARGS", help="Added to the run's lit arguments.")
+@pytest_option
+@click.option(
+    "--pytest-args", default="", metavar="ARGS", help="Added to the run's pytest arguments."
+)
 @click.option(
     "--gpus",
     metavar="N",
@@ -67,13 +83,19 @@ def command(run_dir: Path, tests: tuple[str, ...], **options: Any) -> int:
             f"the build tree {places.build} would be within the run directory, whose files are "
             "never executed; name your own with --build-dir"
         )
-    arguments = sift_arguments(record, places)
+    is_pytest = record.settings.lit.is_pytest
+    arguments = sift_pytest_arguments(record) if is_pytest else sift_arguments(record, places)
     options["lit_args"] = f"{shlex.join(arguments.kept)} {options['lit_args']}"
     options["pin"] = record.settings.gpus.pin.value
     if options["gpus"] is None and record.settings.gpus.indices == ():
         options["gpus"] = ()
     paths = options["test_path"] or local_test_paths(arguments.paths, record, places)
-    settings = settings_from(options, paths)
+    if is_pytest:
+        words = [*arguments.kept, *split_words(options["pytest_args"], "--pytest-args"), *paths]
+        del options["build_dir"]
+        settings = settings_from(options, pytest=find_pytest(options["pytest"], words))
+    else:
+        settings = settings_from(options, paths)
     wish = Wish(tests, options["repeat"], options["beside"], arguments.withheld)
     cores = max(record.shard_cores, 1)
     return in_session(settings, lambda session: rerun(session, log, wish), shard_cores=cores)

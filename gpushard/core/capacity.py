@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gpushard.model.events import NodeReady
 from gpushard.model.gpus import UNPINNED, GpuKey, PinMode
 from gpushard.model.records import Capacity
-from gpushard.model.settings import DEFAULT_JOBS_PER_GPU, Settings
+from gpushard.model.settings import DEFAULT_JOBS_PER_GPU, PYTEST_JOBS_PER_GPU, Settings
 
 _BYTES_PER_EXTRA_WORKER = 1 << 30
 
@@ -50,10 +50,12 @@ def _allot_node(
         slots = _split(jobs.total, pools)
     elif lit_total is not None and not settings.gpu_tools:
         slots = _split(lit_total, pools)
-    elif jobs.follow_lit and not node.gpus:
+    elif (jobs.follow_lit or settings.lit.is_pytest) and not node.gpus:
         slots = [node.cpus]
     else:
-        slots = [DEFAULT_JOBS_PER_GPU] * len(pools)
+        slots = [PYTEST_JOBS_PER_GPU if settings.lit.is_pytest else DEFAULT_JOBS_PER_GPU] * len(
+            pools
+        )
 
     caps = [cap for cap in (jobs.max_total, lit_total) if cap is not None]
     cap = min(caps, default=node.cpus)

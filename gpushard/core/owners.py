@@ -30,7 +30,7 @@ class Owners:
         card_of = {g: g if g in has_gpu else GpuKey(g.node, UNPINNED) for g in (*gpus, *has_gpu)}
         self.policy = policy
         agenda = self.agenda = Agenda()
-        queue = self.queue = Queue()
+        queue = self.queue = Queue(agenda)
         slots = self.slots = Slots(agenda, queue, has_gpu)
         self.separation = Separation(agenda, queue, slots)
         pools = self.pools = Pools(agenda, policy, has_gpu)

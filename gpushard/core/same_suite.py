@@ -26,7 +26,9 @@ def manifest_differences(first: Manifest, second: Manifest) -> list[str]:
             )
     found += _compare("lit options", first.verdict_options, second.verdict_options)
     places = {place for place, _ in first.config_digests.items() ^ second.config_digests.items()}
-    if places and not found:
+    if places and not found and first.is_pytest:
+        found.append(f"whether '{min(places)}' can be collected")
+    elif places and not found:
         found.append(
             f"what the configs make of '{min(places)}' (unsupported, features, substitutions)"
         )

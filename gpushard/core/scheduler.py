@@ -129,6 +129,10 @@ class Scheduler:
             case events.GpuOpened():
                 core.slots.note_open(attempt)
                 core.controls.note_open()
+            case events.WorkerAwaited():
+                core.slots.await_worker(attempt, core.policy.recovery_timeout)
+            case events.WorkerCame():
+                core.slots.worker_came(attempt, core.policy.recovery_timeout)
             case events.SlotWanted():
                 core.slots.want_slot(attempt)
             case events.SlotReleased():

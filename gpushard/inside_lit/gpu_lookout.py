@@ -87,27 +87,29 @@ class GpuLookout:
                 self._cost += time.thread_time() - before
 
     def _has_opened_a_device(self, pid: int) -> bool:
-        own = {number for number in self._open_devices(pid) if _is_own(pid, number)}
+        own = {number for number in open_devices(pid, self._device_files) if _is_own(pid, number)}
         # Asked again, because an exec may have given the number to another file meanwhile.
-        return bool(own and own.intersection(self._open_devices(pid)))
-
-    def _open_devices(self, pid: int) -> Iterator[str]:
-        try:
-            numbers = os.listdir(f"/proc/{pid}/fd")
-        except OSError:
-            return
-        for number in numbers:
-            try:
-                if os.readlink(f"/proc/{pid}/fd/{number}").startswith(self._device_files):
-                    yield number
-            except OSError:
-                continue
+        return bool(own and own.intersection(open_devices(pid, self._device_files)))
 
     def _mark_inherited_files(self) -> None:
         """A child has our descriptors until it execs, or for good. It shares their flags."""
-        for number in map(int, self._open_devices(os.getpid())):
+        for number in map(int, open_devices(os.getpid(), self._device_files)):
             with contextlib.suppress(OSError):
                 fcntl.fcntl(number, fcntl.F_SETFL, fcntl.fcntl(number, fcntl.F_GETFL) | _INHERITED)
+
+
+def open_devices(pid: int, device_files: tuple[str, ...]) -> Iterator[str]:
+    """The number of each descriptor that the process has on one of them."""
+    try:
+        numbers = os.listdir(f"/proc/{pid}/fd")
+    except OSError:
+        return
+    for number in numbers:
+        try:
+            if os.readlink(f"/proc/{pid}/fd/{number}").startswith(device_files):
+                yield number
+        except OSError:
+            continue
 
 
 def _is_own(pid: int, number: str) -> bool:

@@ -6,7 +6,6 @@ all that it prints goes to the supervisor as messages.
 
 from __future__ import annotations
 
-import io
 import os
 import random
 import re
@@ -24,6 +23,7 @@ import lit.util
 from lit.formats.googletest import GoogleTest
 
 from . import results, test_times
+from .display import Display
 from .late_imports import quoteattr
 from .wire import Message, Wire
 
@@ -66,21 +66,6 @@ def _uncount(display: Any, test: Any) -> None:
             predictor.unpredictable_tests_remaining += 1
 
 
-class _Stream(io.TextIOBase):
-    encoding = "utf-8"
-
-    def __init__(self, number: int, texts: list[tuple[int, str]]) -> None:
-        self._number = number
-        self._texts = texts
-
-    def write(self, text: str) -> int:
-        if self._texts and self._texts[-1][0] == self._number and len(self._texts[-1][1]) < 4096:
-            self._texts[-1] = (self._number, self._texts[-1][1] + text)
-        else:
-            self._texts.append((self._number, text))
-        return len(text)
-
-
 class _Config:
     def __init__(self, name: str) -> None:
         self.name = name
@@ -89,7 +74,7 @@ class _Config:
 
 class _Reporter:
     def __init__(self, channel: Wire, setup: Message) -> None:
-        self._channel = channel
+        self._display = Display(channel)
         self._setup = setup
         self._lit_main = lit.main.main
         self._lit_parse_args = lit.cl_arguments.parse_args
@@ -98,12 +83,9 @@ class _Reporter:
         self._tests: list[Any] = []
         self._shards: set[Any] = set()
         self._cases: dict[Any, list[Any]] = {}
-        self._texts: list[tuple[int, str]] = []
-        self._handled = 0
-        self._quiet_from: int | None = None
 
     def main(self, *arguments: Any, **options: Any) -> NoReturn:
-        sys.stdout, sys.stderr = _Stream(1, self._texts), _Stream(2, self._texts)
+        self._display.take_over_streams()
         status, error = 0, ""
         try:
             self._lit_main(*arguments, **options)
@@ -117,9 +99,7 @@ class _Reporter:
             cause = traceback.format_exception_only(type(failure), failure)[-1].strip()
             status, error = 2, f"lit failed while it wrote its reports ({cause})"
         try:
-            self._channel.send(
-                {"type": "Exited", "status": status, "error": error, "texts": self._texts}
-            )
+            self._display.exit(status, error)
         finally:
             os._exit(0)
 
@@ -131,8 +111,8 @@ class _Reporter:
         return options
 
     def rebuild_tests(self, lit_config: Any, *_: object) -> list[Any]:
-        del self._texts[:]  # A pool has shown whatever lit says about its command line.
-        manifest = self._receive()["manifest"]
+        self._display.drop_texts()  # A pool has shown whatever lit says about its command line.
+        manifest = self._display.receive()["manifest"]
         for code in manifest["result_codes"]:
             results.result_code(*code)
         lit_config.numWarnings = manifest["warnings"]
@@ -159,7 +139,7 @@ class _Reporter:
     def agree_on_selection(self, discovered: list[Any], selected: list[Any]) -> None:
         options = self._options
         ids = {test: number for number, test in enumerate(self._tests)}
-        self._channel.send(
+        self._display.send(
             {
                 "type": "Selected",
                 "tests": [ids[test] for test in selected],
@@ -171,14 +151,14 @@ class _Reporter:
                 "order_is_stated": options.order is not lit.cl_arguments.TestOrder.SMART,
             }
         )
-        answer = self._receive()
+        answer = self._display.receive()
         selected[:] = [self._tests[number] for number in answer["tests"]]
         options.workers = answer["workers"]
         self._lit_mark_excluded(discovered, selected)
 
     def show_results(self, run: Any) -> None:
         while True:
-            message = self._receive()
+            message = self._display.receive()
             if message["type"] == "End":
                 if message["reason"] in _ENDINGS:
                     raise _ENDINGS[message["reason"]]
@@ -212,18 +192,3 @@ class _Reporter:
         missing = result.get("missing_features")
         if missing:
             test.getMissingRequiredFeatures = lambda: missing
-
-    def _receive(self) -> Message:
-        """Drops what a quiet message made lit print, and sends the rest once no more is waiting."""
-        if self._quiet_from is not None:
-            del self._texts[self._quiet_from :]
-        if self._handled and not self._channel.lines:
-            self._channel.send({"type": "Shown", "handled": self._handled, "texts": self._texts})
-            del self._texts[:]
-        message = self._channel.receive()
-        self._handled += 1
-        self._quiet_from = None
-        if message.get("quiet"):
-            self._texts.append((0, ""))  # So that no quiet text is joined to an earlier one.
-            self._quiet_from = len(self._texts) - 1
-        return message

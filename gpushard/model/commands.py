@@ -1,5 +1,7 @@
 """What a node is told to do. Each command names a GPU, and so the node that it goes to."""
 
+from typing import Any
+
 from msgspec import Struct
 
 from gpushard.model.events import AttemptId
@@ -11,8 +13,24 @@ class _Command(Struct, frozen=True, tag=True, omit_defaults=True):
     gpu: GpuKey
 
 
+class WorkerShare(Struct, frozen=True):
+    """A pytest pool's workers: `count` of the run's `total`, numbered from `first`."""
+
+    first: int
+    count: int
+    total: int
+    input: dict[str, Any]
+    """What xdist would give each as `config.workerinput`."""
+    basetemp: str
+
+
 class StartPool(_Command, frozen=True):
-    pass
+    workers: WorkerShare | None = None
+    """Added on the way to the node, and so not in the journal."""
+
+
+class FinishPool(_Command, frozen=True):
+    """Lets pytest's workers end their sessions. `PoolFinished` follows."""
 
 
 class StopPool(_Command, frozen=True):
@@ -31,6 +49,11 @@ class StartAttempt(_Command, frozen=True):
     fresh: bool = False
     """The test has run before, so it needs a new `%t`."""
     control: bool = False
+    batch: int | None = None
+    """Under pytest, it should get the worker that ran this batch's last case."""
+    next_test: TestId | None = None
+    """The case that will probably follow there, or itself if more of its module may."""
+    is_grouped: bool = False
 
 
 class GrantSlot(_Command, frozen=True):
@@ -57,6 +80,7 @@ class EndProbe(_Command, frozen=True):
 Command = (
     StartPool
     | StopPool
+    | FinishPool
     | SendManifest
     | StartAttempt
     | GrantSlot

@@ -20,3 +20,9 @@ class InfrastructureError(GpushardError):
     """The node cannot run the tests, though another one might."""
 
     exit_code = 75
+
+
+class FailedOutsideTests(GpushardError):
+    """pytest fails a run whose cases all passed, as for too little coverage."""
+
+    exit_code = 1

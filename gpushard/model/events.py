@@ -5,7 +5,7 @@ from enum import Enum
 from msgspec import Struct
 
 from gpushard.model.gpus import Fault, Gpu, GpuKey
-from gpushard.model.suite import Manifest, Result
+from gpushard.model.suite import Manifest, Result, TestId
 
 AttemptId = int
 """Names one execution of a test, a control or a probe, within one start of a run."""
@@ -92,6 +92,38 @@ class GpuOpened(_Event, frozen=True):
     attempt: AttemptId
 
 
+class WorkerAwaited(_Event, frozen=True):
+    """No pytest worker is warm, so the attempt waits for one to start. `WorkerCame` follows."""
+
+    attempt: AttemptId
+
+
+class WorkerCame(_Event, frozen=True):
+    attempt: AttemptId
+
+
+class WorkersDiffer(_Event, frozen=True):
+    """The answer to `SendManifest` from a pool whose workers have collected different cases."""
+
+    gpu: GpuKey
+    first: Manifest
+    second: Manifest
+
+
+class TeardownFailed(_Event, frozen=True):
+    """A shared fixture's teardown failed after its last case had ended."""
+
+    gpu: GpuKey
+    test: TestId
+    reports: str
+    output: str
+    """If the worker died of it, and so has no reports."""
+
+
+class PoolFinished(_Event, frozen=True):
+    gpu: GpuKey
+
+
 class SlotWanted(_Event, frozen=True):
     attempt: AttemptId
 
@@ -112,6 +144,8 @@ class AttemptEnded(_Event, frozen=True):
     programs: str = ""
     """The programs that the script names, by which similar tests are found."""
     file_digest: str = ""
+    fixture_seconds: tuple[float, float] = (0.0, 0.0)
+    """What it spent on pytest's fixtures of the session, and on other shared ones."""
 
 
 class AttemptLost(_Event, frozen=True):
@@ -120,7 +154,7 @@ class AttemptLost(_Event, frozen=True):
     attempt: AttemptId
     status: int
     withdrawn: bool = False
-    """The node ended it because it had lost touch with the supervisor: no fault of the test's."""
+    """The node ended it through no fault of the test's, as on losing touch with us."""
 
 
 class ProbeOutcome(Enum):
@@ -178,6 +212,11 @@ NodeEvent = (
     | FaultSeen
     | ResetWitnessed
     | GpuOpened
+    | WorkerAwaited
+    | WorkerCame
+    | WorkersDiffer
+    | TeardownFailed
+    | PoolFinished
     | SlotWanted
     | SlotReleased
     | AttemptEnded

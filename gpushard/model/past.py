@@ -24,7 +24,7 @@ class TestName(NamedTuple):
     path: str
 
     def __str__(self) -> str:
-        return f"{self.suite} :: {self.path}"
+        return f"{self.suite} :: {self.path}" if self.suite else self.path
 
 
 class PastSuspect(Struct, frozen=True):

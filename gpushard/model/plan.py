@@ -24,6 +24,15 @@ class KeptApart(NamedTuple):
     """Once the queue has come this far, it waits only a moment more."""
 
 
+class Batch(NamedTuple):
+    """Cases of pytest's that share fixtures, in its order."""
+
+    tests: Sequence[TestId]
+    module: int
+    is_group: bool = False
+    """They must stay on one worker."""
+
+
 @dataclass(frozen=True)
 class Earlier:
     """What earlier starts of a resumed run leave to this one."""
@@ -57,4 +66,8 @@ class Plan:
     is_rerun: bool = False
     """The tests have probably run in this tree before, so each needs a fresh `%t`."""
     earlier: Earlier = Earlier()
+    batches: Sequence[Batch] = ()
+    """They take the place of `order` for their tests."""
+    expected_seconds: Mapping[TestId, float] = field(default_factory=dict)
+    """Of every test in a batch, or of none."""
     kept_apart: Mapping[TestId, KeptApart] = field(default_factory=dict)

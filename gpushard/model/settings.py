@@ -1,18 +1,33 @@
 """What the user asked for."""
 
+import shlex
+
 from msgspec import Struct
 
 from gpushard.model.gpus import GpuRequest
 
 DEFAULT_JOBS_PER_GPU = 8
+PYTEST_JOBS_PER_GPU = 2
 
 
 class LitCommand(Struct, frozen=True):
+    """How to start the user's lit, or the pytest that takes its place."""
+
     interpreter: tuple[str, ...]
     script: str
     arguments: tuple[str, ...]
     test_paths: tuple[str, ...] = ()
     """Empty for `gpushard-lit`, where only lit can tell paths from other arguments."""
+    is_pytest: bool = False
+    """`interpreter` and `script` are then simply the words that start it."""
+
+    @property
+    def name(self) -> str:
+        return "pytest" if self.is_pytest else "lit"
+
+    @property
+    def program(self) -> str:
+        return shlex.join([*self.interpreter, self.script]) if self.is_pytest else self.script
 
     @property
     def argv(self) -> list[str]:

@@ -45,6 +45,10 @@ class Manifest(Struct, frozen=True):
     """Of each config, local ones included, by the directory of its first test."""
     verdict_options: list[str] = []
     """Those of lit's options in force that change what a result means, such as `--no-execute`."""
+    is_pytest: bool = False
+    """Its one suite then has no name, and its tests' names are their node ids."""
+    collection: str = ""
+    """What else pytest's collection found. Only the reporter reads it."""
 
     @property
     def lit_release(self) -> str:
@@ -55,11 +59,14 @@ class Manifest(Struct, frozen=True):
         return self.full_name(entry.suite, entry.path)
 
     def full_name(self, suite: int, path: tuple[str, ...]) -> str:
-        return f"{self.suites[suite].name} :: {'/'.join(path)}"
+        return (
+            "/".join(path) if self.is_pytest else f"{self.suites[suite].name} :: {'/'.join(path)}"
+        )
 
     def source_file(self, test: TestId) -> str:
         entry = self.tests[test]
-        return entry.file or "/".join((self.suites[entry.suite].source_root, *entry.path))
+        path = "/".join(entry.path).partition("::")[0] if self.is_pytest else "/".join(entry.path)
+        return entry.file or f"{self.suites[entry.suite].source_root}/{path}"
 
 
 class Result(Struct, frozen=True, omit_defaults=True):
@@ -81,6 +88,12 @@ class Result(Struct, frozen=True, omit_defaults=True):
     """What stands for this test in the summary and the reports, if not the test itself."""
     other_fields: dict[str, Any] | None = None
     """Fields that only some versions of lit have, such as `attempts`."""
+    reports: str = ""
+    """pytest's own, which only the reporter reads."""
+
+    @property
+    def has_text(self) -> bool:
+        return bool(self.output or self.cases or self.reports)
 
 
 class Case(Struct, frozen=True):

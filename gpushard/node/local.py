@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from gpushard.devices.discovery import find_devices
 from gpushard.devices.interface import Devices
@@ -17,6 +18,11 @@ from gpushard.node.witness import ResetWitness
 from gpushard.processes.family import Family
 from gpushard.processes.loop import Loop
 from gpushard.store.cards import load_cards
+
+if TYPE_CHECKING:
+    from gpushard.node.pytest_pool.pool import PytestPool
+
+_OF_THE_CARD = (FaultClass.RESET, FaultClass.DEVICE)
 
 
 def describe_node(
@@ -42,15 +48,23 @@ def describe_node(
     )
 
 
+def _kind_of_pool(order: commands.StartPool) -> "type[Pool | PytestPool]":
+    if order.workers is None:
+        return Pool
+    from gpushard.node.pytest_pool.pool import PytestPool  # Start-up time counts.
+
+    return PytestPool
+
+
 class LocalNode:
     def __init__(self, setup: NodeSetup, loop: Loop, family: Family, emit: Emit) -> None:
         self._setup = setup
         self._loop = loop
         self._family = family
         self._emit = emit
-        self._pools: dict[GpuKey, Pool] = {}
+        self._pools: dict[GpuKey, Pool | PytestPool] = {}
         self._probes: dict[events.AttemptId, Probe] = {}
-        self._unflushed: set[Pool] = set()
+        self._unflushed: set[Pool | PytestPool] = set()
         self._witness: ResetWitness | None = None
         try:
             self._devices, ready = describe_node(
@@ -60,7 +74,7 @@ class LocalNode:
             emit(events.NodeRefused(setup.node, str(error), error.exit_code))
         else:
             command = self._devices.reset_witness_command()
-            self._witness = ResetWitness(setup.node, command, loop, family, emit)
+            self._witness = ResetWitness(setup.node, command, loop, family, self._pass_on)
             emit(ready)
 
     def _warn(self, text: str) -> None:
@@ -71,8 +85,8 @@ class LocalNode:
             case commands.StartPool():
                 if earlier := self._pools.get(command.gpu):
                     earlier.close(kill=True)
-                self._pools[command.gpu] = Pool(
-                    command.gpu,
+                self._pools[command.gpu] = _kind_of_pool(command)(
+                    command,
                     self._setup,
                     self._devices,
                     self._loop,
@@ -81,6 +95,8 @@ class LocalNode:
                 )
             case commands.StopPool():
                 self._pools[command.gpu].close(kill=True)
+            case commands.FinishPool() if command.gpu not in self._pools:
+                self._emit(events.PoolFinished(command.gpu))
             case commands.StartProbe():
                 self._start_probe(command)
             case commands.EndProbe():
@@ -99,7 +115,15 @@ class LocalNode:
     def _from_pool(self, event: events.NodeEvent) -> None:
         if isinstance(event, events.GpuOpened):
             self.watch_resets()
+        self._pass_on(event)
+
+    def _pass_on(self, event: events.NodeEvent) -> None:
+        """A reset reaches every card, so no warm worker of the node can be trusted after one."""
         self._emit(event)
+        is_a_fault = isinstance(event, events.FaultSeen) and event.fault.category in _OF_THE_CARD
+        if is_a_fault or isinstance(event, events.ResetWitnessed):
+            for pool in self._pools.values():
+                pool.renew()
 
     def _start_probe(self, order: commands.StartProbe) -> None:
         if self._witness is not None:
@@ -115,9 +139,13 @@ class LocalNode:
 
     def _from_probe(self, event: events.NodeEvent) -> None:
         if isinstance(event, events.ProbeEnded):
-            del self._probes[event.attempt]
+            pool = self._pools.get(self._probes.pop(event.attempt).order.gpu)
             if self._witness is not None:
                 self._witness.tell()
+            if pool is not None and event.outcome is events.ProbeOutcome.UNHEALTHY:
+                pool.renew()
+            elif pool is not None:
+                pool.warm_up()
         self._emit(event)
 
     def flush(self) -> None:

@@ -9,8 +9,7 @@ import msgspec
 
 from gpushard.devices.interface import Devices
 from gpushard.model import events
-from gpushard.model.commands import Command
-from gpushard.model.gpus import GpuKey
+from gpushard.model.commands import Command, StartPool
 from gpushard.model.settings import NodeSetup
 from gpushard.model.suite import Manifest
 from gpushard.node.interface import Emit
@@ -57,14 +56,14 @@ def with_changes(base: Mapping[str, str], changes: Mapping[str, str | None]) -> 
 class Pool:
     def __init__(
         self,
-        gpu: GpuKey,
+        order: StartPool,
         setup: NodeSetup,
         devices: Devices,
         loop: Loop,
         family: Family,
         emit: Emit,
     ) -> None:
-        self._gpu = gpu
+        gpu = self._gpu = order.gpu
         self._devices = devices
         self._loop = loop
         self._emit = emit
@@ -111,6 +110,12 @@ class Pool:
         self._process.close(kill=kill or not self._is_loaded)
         for stream in self._streams:
             stream.close()
+
+    def renew(self) -> None:
+        """lit's workers load no GPU runtime, so no fault spoils them."""
+
+    def warm_up(self) -> None:
+        """Nor do they take time to start."""
 
     def kill(self) -> None:
         """Ends it as if somebody else had: unlike `close`, this is reported."""

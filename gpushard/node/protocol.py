@@ -12,7 +12,7 @@ from gpushard.model.events import NodeEvent
 from gpushard.model.settings import NodeSetup
 from gpushard.store.cards import CardOutcome
 
-IDENTITY = f"gpushard {__version__} (protocol 1)"
+IDENTITY = f"gpushard {__version__} (protocol 2)"
 
 BEAT_SECONDS = 0.5
 

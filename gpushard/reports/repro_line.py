@@ -14,6 +14,7 @@ from gpushard.model.records import RunStarted
 from gpushard.model.settings import Policy, Settings
 from gpushard.model.suite import Manifest, TestId
 from gpushard.reports.lit import lit_arguments
+from gpushard.reports.pytest_arguments import options_of
 from gpushard.store.run_log import RunLog
 
 # Each says whether it takes a value. They would drop a test, or overwrite the run's reports.
@@ -25,16 +26,26 @@ _DROPPED_OPTIONS = {"--filter": True, "--filter-failed": False} | dict.fromkeys(
     True,
 )
 _SELECTING_VARIABLES = ("LIT_OPTS", "LIT_FILTER_OUT", "LIT_NUM_SHARDS", "LIT_RUN_SHARD")
-_OF_THE_MACHINE = r"LIT_FILTER|(GPUSHARD|SLURM)_.*|.*(_VISIBLE_DEVICES|_DEVICE_ORDINAL|PATH|HOME)"
+_OF_THE_MACHINE = (
+    r"LIT_FILTER|PYTEST_ADDOPTS|(GPUSHARD|SLURM)_.*|.*(_VISIBLE_DEVICES|_DEVICE_ORDINAL|PATH|HOME)"
+)
 
 
 def repro_line(log: RunLog, tests: Sequence[TestId]) -> str:
     assert log.plan is not None
+    if log.plan.manifest.is_pytest:
+        cases = (
+            log.plan.manifest.source_file(t) + "".join(log.name(t).partition("::")[1:])
+            for t in tests
+        )
+        return _pytest_line(log.planned_start.record, list(cases))
     return _line(log.planned_start.record, _patterns(log.plan.manifest, tests), len(tests) > 1)
 
 
 def line_for_names(record: RunStarted, names: Sequence[str], programs: Sequence[str]) -> str:
     """For a run whose journal is gone. `programs` are the full names of its GoogleTests."""
+    if record.settings.lit.is_pytest:
+        return _pytest_line(record, names)
     owners = (next((p for p in programs if name.startswith(f"{p}/")), None) for name in names)
     patterns = [_shards(p) if p else _literal(n) for n, p in zip(names, owners, strict=True)]
     return _line(record, patterns, len(names) > 1)
@@ -58,6 +69,16 @@ def _line(record: RunStarted, patterns: Iterable[str], several: bool) -> str:
     return " ".join([*words, *map(shell_word, command)])
 
 
+def _pytest_line(record: RunStarted, cases: Sequence[str]) -> str:
+    settings = record.settings
+    kept = (o for o in options_of(settings.lit.arguments) if o.name and not o.is_of_the_run)
+    words = ["gpushard", "pytest", *_options(record, several=len(cases) > 1)]
+    words += (word for option in kept for word in option.words)
+    for file, separator, name in (case.partition("::") for case in cases):
+        words.append(_path(settings, file) + separator + name)
+    return " ".join([*_environment(record), *map(shell_word, words)])
+
+
 def _environment(record: RunStarted) -> list[str]:
     # Unset, because the line may be pasted into the very shell that the run inherited them from.
     unset = [f"-u {name}" for name in _SELECTING_VARIABLES if name in record.variables]
@@ -76,7 +97,10 @@ def _options(record: RunStarted, *, several: bool) -> Iterator[str]:
     if settings.build_dir:
         yield f"--build-dir={_path(settings, settings.build_dir)}"
     # A lit that gpushard found by itself, it will find again, wherever the other machine has it.
-    if not settings.lit.test_paths or any(w.partition("=")[0] == "--lit" for w in record.command):
+    if settings.lit.is_pytest:
+        is_stated = any(word.partition("=")[0] == "--pytest" for word in record.command)
+        yield from [f"--pytest={settings.lit.program}"] * is_stated
+    elif not settings.lit.test_paths or any(w.partition("=")[0] == "--lit" for w in record.command):
         yield f"--lit={_path(settings, settings.lit.script)}"
     if settings.gpus.indices == ():
         yield "--gpus=none"

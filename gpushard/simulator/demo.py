@@ -1,6 +1,7 @@
 """The demo: a real `gpushard run` on a simulated node, one of whose GPUs hangs half-way."""
 
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from types import FrameType
 
 from gpushard.simulator.build_tree import write_build_tree
 from gpushard.simulator.node import SimulatedNode
+from gpushard.simulator.pytest_suite import write_pytest_suite
 from gpushard.simulator.scenario import ResetStyle
 
 GPUS = 3
@@ -18,24 +20,31 @@ HANGING_GPU = 1
 _JOBS_PER_GPU = 4
 
 
-def run_demo(run_dir: Path) -> int:
+def run_demo(run_dir: Path, *, with_pytest: bool) -> int:
     """Returns the run's exit status. Only `run_dir` is left afterwards."""
     relay = _SignalRelay()
     with tempfile.TemporaryDirectory(prefix="gpushard-demo-") as directory:
         scratch = Path(directory)
         with SimulatedNode(scratch / "node", GPUS, resets=ResetStyle(window_s=1.5)) as node:
-            write_build_tree(scratch / "build", node, tests=TESTS, mean_s=1.0)
+            if with_pytest:
+                write_pytest_suite(scratch, node, tests=TESTS, mean_s=1.0)
+                runner = [
+                    "pytest",
+                    f"--pytest={shlex.join([sys.executable, '-m', 'pytest'])}",
+                    "-v",
+                ]
+            else:
+                write_build_tree(scratch / "build", node, tests=TESTS, mean_s=1.0)
+                runner = ["run", "--build-dir=build", "--lit-args=-v"]
             node.hang_once(HANGING_GPU, at_use=TESTS // GPUS // 2)
             command = [
-                *(sys.executable, "-m", "gpushard", "run"),
-                "--build-dir=build",
+                *(sys.executable, "-m", "gpushard", *runner),
                 f"--run-dir={run_dir.absolute()}",
                 f"--jobs-per-gpu={_JOBS_PER_GPU}",
                 # Simulated GPU time needs no CPU, so the machine's CPUs are no limit.
                 f"--max-total-jobs={GPUS * _JOBS_PER_GPU}",
                 # The built-in probe would use this machine's real GPUs, where it has ROCm.
                 f"--probe-command={node.probe_command}",
-                "--lit-args=-v",
             ]
             # From there, so that no line that it prints names a directory that will be gone.
             return relay.run(command, _environment(node, scratch / "state"), cwd=scratch)
@@ -45,7 +54,8 @@ def _environment(node: SimulatedNode, state_dir: Path) -> dict[str, str]:
     inherited = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith(("LIT_", "GPUSHARD_")) and not name.endswith("_VISIBLE_DEVICES")
+        if not name.startswith(("LIT_", "PYTEST_", "GPUSHARD_"))
+        and not name.endswith("_VISIBLE_DEVICES")
     }
     return {**inherited, "GPUSHARD_SYSROOT": str(node.root), "GPUSHARD_STATE_DIR": str(state_dir)}
 

@@ -35,7 +35,10 @@ def runs_known_only_to_cards(recorded: Sequence[PastRun], warn: Warn) -> Iterato
 
 
 def _as_run(card: Card, incident: CardIncident, at: float, durations: _Durations) -> PastRun:
-    names = [TestName(*name.split(" :: ", 1)) for name in incident.suspects if " :: " in name]
+    named = (
+        name if " :: " in name else f" :: {name}" for name in incident.suspects if "::" in name
+    )
+    names = [TestName(*name.split(" :: ", 1)) for name in named]
     suspects = []
     for name in names:
         seconds = durations(name.suite, card.arch)

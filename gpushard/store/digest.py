@@ -29,7 +29,7 @@ from gpushard.model.suite import Manifest, TestId
 from gpushard.store.run_log import Attempt, Incident, RunLog, Start
 
 _NO_VERDICT = ("UNSUPPORTED", "EXCLUDED", "SKIPPED")
-_NOT_OF_THE_CONFIG = ("LIT_", "FILECHECK_", "ROCM_PATH")
+_NOT_OF_THE_CONFIG = ("LIT_", "FILECHECK_", "PYTEST_", "ROCM_PATH")
 _RUNS_OF_A_SUSPECT = 6
 """A suspect runs this often in its trial, so a second fault is likelier to find it running."""
 
@@ -82,7 +82,7 @@ def _results(log: RunLog, slots: int) -> Iterator[SuiteResults]:
     for test, final in log.finals.items():
         entry = manifest.tests[test]
         suite = manifest.suites[entry.suite].name
-        parts = [(entry.path, final.code, final.failed, final.attempt.seconds)]
+        parts = [(entry.path, final.code, final.failed, final.attempt.own_seconds)]
         if entry.is_shard:  # Its name follows the core count, and its cases' names do not.
             programs[suite].add("/".join(entry.path[:-2]))
             cases = log.result(final).cases

@@ -95,7 +95,7 @@ def _row_or_object(fields: dict[str, Any]) -> object:
     """Drops each test's output as soon as it is parsed."""
     match fields:
         case {"name": str(name), "elapsed": int(seconds) | float(seconds)}:
-            suite, _, path = name.partition(" :: ")
+            suite, _, path = name.partition(" :: ") if " :: " in name else (ANY_SUITE, "", name)
             return _Row(suite, path, seconds, str(fields.get("code")).upper() in _FAILURES)
     return fields
 

@@ -95,7 +95,8 @@ class Attempt:
     """It gave a slot back before it ended, which only a `--gpu-tool` does."""
     waiting_since: float | None = None
     waited_seconds: float = 0.0
-    """Time spent waiting for a GPU slot."""
+    """Time spent waiting for a GPU slot, or for a worker."""
+    fixture_seconds: float = 0.0
     ending_offset: int | None = None
     """Where its `AttemptEnded` is in the journal. None if lit gave no result."""
     code: str = ""
@@ -119,6 +120,11 @@ class Attempt:
     def seconds(self) -> float:
         """How long it worked, without any wait for a slot."""
         return self.until - self.began - self.waited_seconds
+
+    @property
+    def own_seconds(self) -> float:
+        """Without the shared fixtures that it happened to build."""
+        return max(0.0, self.seconds - self.fixture_seconds)
 
 
 @dataclass(slots=True)
@@ -180,6 +186,7 @@ class RunLog:
         self.convicted: list[TestId] = []
         self.faults: Counter[TestId] = Counter()
         """How often each test was a suspect."""
+        self.failed_teardowns: list[events.TeardownFailed] = []
         self.failure_marks: dict[str, FailureMark] = {}
         self.suspect_marks: dict[str, SuspectMark] = {}
         self._open_incidents: dict[decisions.IncidentId, Incident] = {}
@@ -241,7 +248,7 @@ class RunLog:
         if final.overruling is None:
             return result
         output = f"{final.overruling.reason}\n\n{result.output}"
-        return replace(result, code=final.code, failed=True, output=output, cases=None)
+        return replace(result, code=final.code, failed=True, output=output, cases=None, reports="")
 
     def apply(self, offset: int, seconds: float, record: Record) -> None:
         if isinstance(record, RunStarted):
@@ -275,6 +282,11 @@ class RunLog:
                     ended.ending_offset = offset
                     ended.code, ended.failed = intern(record.result.code), record.result.failed
                     ended.programs, ended.file_digest = intern(record.programs), record.file_digest
+                    ended.fixture_seconds = sum(record.fixture_seconds) or 0.0
+            case events.WorkerCame() if record.attempt in start.running:
+                start.running[record.attempt].waited_seconds = (
+                    now - start.running[record.attempt].began
+                )
             case decisions.Finalized():
                 attempt = start.attempts[record.attempt]
                 attempt.file_digest = attempt.file_digest or record.file_digest
@@ -318,6 +330,7 @@ class RunLog:
                     del self.faults[test]
                     self.overturned.pop(test, None)
                     self.on_trial.discard(test)
+                self.failed_teardowns = [t for t in self.failed_teardowns if t.test in self.finals]
                 # A crash may have come between a conviction and its result.
                 self.convicted = [
                     t for t in self.convicted if t in self.finals and self.finals[t].failed
@@ -337,6 +350,8 @@ class RunLog:
                 start.warnings.append(record.text)
             case decisions.Stopped():
                 start.stopped = record
+            case events.TeardownFailed():
+                self.failed_teardowns.append(record)
             case Recalled():
                 self.failure_marks |= record.failures
                 self.suspect_marks |= {mark.test: mark for mark in record.suspects}

@@ -5,9 +5,17 @@ from collections.abc import Callable
 from gpushard.core.same_suite import manifest_differences
 from gpushard.model.commands import Command, SendManifest
 from gpushard.model.errors import InputError
-from gpushard.model.events import ManifestSent, PoolLoaded
+from gpushard.model.events import ManifestSent, PoolLoaded, WorkersDiffer
 from gpushard.model.gpus import GpuKey
 from gpushard.model.suite import Manifest
+
+
+def workers_differ(event: WorkersDiffer) -> InputError:
+    differences = ", and in ".join(manifest_differences(event.first, event.second))
+    return InputError(
+        f"two of pytest's workers have collected different cases: they differ in {differences}; "
+        "make the cases and their parameters' ids the same in every process and on every GPU"
+    )
 
 
 class Agreement:
@@ -52,6 +60,8 @@ class Agreement:
         if self._first is None or self.manifest is None or self._other is None:
             return is_first
         first, second = self.manifest, self._other.manifest
+        if first.is_pytest:
+            raise workers_differ(WorkersDiffer(self._other.gpu, first, second))
         differences = manifest_differences(first, second) or ["the version of lit"]
         raise InputError(
             f"lit sees one suite on {self._name(self._first.gpu)} (the first) and another on "

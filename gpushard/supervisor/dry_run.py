@@ -20,7 +20,7 @@ def describe_run(settings: Settings) -> int:
     Planner(settings, console)  # It reads the user's files, and refuses bad ones.
     if settings.resume and settings.run_dir is not None:
         JournalReader(Path(settings.run_dir, FILE_NAME)).close()
-    console.say(f"{_lit_version(settings.lit)}: {settings.lit.script}")
+    console.say(f"{_lit_version(settings.lit)}: {settings.lit.program}")
     for launcher in settings.launchers:
         console.say(f"a node, which finds its own GPUs: {shlex.join(launcher)}")
     if not settings.launchers:
@@ -37,14 +37,15 @@ def describe_run(settings: Settings) -> int:
             console.say(f"{name}: {' '.join([f'{share.workers} job(s)', *variables])}")
     for line in run_lines.inherited_filters(os.environ):
         console.say(line)
-    console.say(f"lit command: {shlex.join([*settings.lit.interpreter, *settings.lit.argv])}")
+    command = shlex.join([*settings.lit.interpreter, *settings.lit.argv])
+    console.say(f"{settings.lit.name} command: {command}")
     return 0
 
 
 def _lit_version(lit: LitCommand) -> str:
     try:
-        command = [*lit.interpreter, "-B", lit.script, "--version"]
+        command = [*lit.interpreter, *["-B"] * (not lit.is_pytest), lit.script, "--version"]
         answer = subprocess.run(command, capture_output=True, text=True, timeout=30).stdout
     except (OSError, subprocess.TimeoutExpired):
         answer = ""
-    return answer.strip() or "lit of unknown version"
+    return answer.strip() or f"{lit.name} of unknown version"

@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 from gpushard.core.ending import conclude
 from gpushard.model.decisions import Stopped, StopReason, Verdict
-from gpushard.model.errors import GpushardError, InfrastructureError, InputError
+from gpushard.model.errors import FailedOutsideTests, GpushardError, InfrastructureError, InputError
 from gpushard.model.events import PoolExited
+from gpushard.model.settings import LitCommand
 from gpushard.node.interface import Node
 from gpushard.processes.family import Family
 from gpushard.processes.loop import Loop
@@ -52,10 +53,15 @@ class Ending:
         self._nodes = nodes
         self._loop, self._family, self._signals = loop, family, signals
 
+    @property
+    def _lit(self) -> LitCommand:
+        return self._log.starts[-1].record.settings.lit
+
     def finish(self, stopped: Stopped, refusal: PoolExited | None) -> int:
         plan = self._log.starts[-1].plan
         never_began = plan is None and stopped.reason is StopReason.HALTED
-        if never_began and stopped.exit_code in (0, InputError.exit_code):
+        is_pytests = self._lit.is_pytest and stopped.verdict is not Verdict.INFRASTRUCTURE
+        if never_began and (is_pytests or stopped.exit_code in (0, InputError.exit_code)):
             self.leave()
             self._recorder.discard()
             return self._explain_refusal(stopped, refusal)
@@ -65,7 +71,8 @@ class Ending:
         self._recorder.keep()
         has_summary = plan is not None and plan.selected
         if has_summary and self._recorder.flush():
-            self._reporter.end(stopped.reason)
+            is_whole = not self._log.unfinished()
+            self._reporter.end(stopped.reason, self._log.failed_teardowns, is_whole=is_whole)
             self._reporter.flush()
         closing.use_history(self._recorder, self._past, self._console)  # While the reporter works.
         trouble = self._write_reports()
@@ -73,7 +80,8 @@ class Ending:
         if has_summary and self._recorder.flush():
             trouble = self._await_summary() or trouble
         if trouble is not None and stopped.exit_code == 0:
-            stopped = overrule(self._recorder, StopReason.HALTED, str(trouble), trouble.exit_code)
+            reason = StopReason.COMPLETE if trouble.exit_code == 1 else StopReason.HALTED
+            stopped = overrule(self._recorder, reason, str(trouble), trouble.exit_code)
             self._write_reports()
         elif trouble is not None and self._recorder.failure is None:
             self._console.warn(str(trouble))
@@ -98,14 +106,22 @@ class Ending:
         self._wait_until(lambda: self._reporter.exited is not None)
         exited = self._reporter.exited
         if exited is None:
-            return InfrastructureError("lit did not finish its summary and its own reports")
+            return InfrastructureError(
+                f"{self._lit.name} did not finish its summary and its own reports"
+            )
         for stream, text in exited.texts:
             self._console.relay(text, stream)
         if exited.error:
-            return InputError(f"{exited.error}; check lit's report options")
+            return InputError(f"{exited.error}; check {self._lit.name}'s report options")
         is_green = self._log.stopped is not None and self._log.stopped.exit_code == 0
+        if exited.status == 1 and is_green and self._lit.is_pytest:
+            return FailedOutsideTests(
+                "every case passed, and pytest still fails; see its text above"
+            )
         if exited.status and is_green:
-            return InputError(f"lit exited with status {exited.status}; see its text above")
+            return InputError(
+                f"{self._lit.name} exited with status {exited.status}; see its text above"
+            )
         return None
 
     def _wait_until(self, condition: Callable[[], bool]) -> None:
@@ -128,7 +144,7 @@ class Ending:
         cause, is_lit = stopped.cause, self._log.starts[-1].record.settings.jobs.follow_lit
         if refusal is not None:
             stderr = refusal.stderr
-            shorter, cause = explain_refusal(stderr, refusal.status)
+            shorter, cause = explain_refusal(stderr, refusal.status, self._lit)
             self._console.relay(refusal.stdout, masked=False)
             as_it_is = stopped.exit_code == 0 or (is_lit and "[gpushard]" not in stderr)
             self._console.relay(stderr if as_it_is else shorter, STDERR, masked=False)
@@ -137,6 +153,8 @@ class Ending:
         elif self._reporter.exited is not None:
             for stream, text in self._reporter.exited.texts:
                 self._console.relay(text, stream)
+            if self._lit.is_pytest and not self._reporter.exited.error:
+                return stopped.exit_code  # pytest has said why.
         if stopped.exit_code:
             self._console.say(f"error: {cause}", stream=STDERR, masked=False)
         return stopped.exit_code

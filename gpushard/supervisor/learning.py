@@ -19,7 +19,7 @@ def remember_durations(log: RunLog, warn: Warn) -> None:
             entry = manifest.tests[test]
             ran = final.code not in ("UNSUPPORTED", "EXCLUDED", "SKIPPED")
             # How long it took to hang says less than how long it took to pass.
-            seconds = log.overturned.get(test, final.attempt).seconds
+            seconds = log.overturned.get(test, final.attempt).own_seconds
             by_suite[manifest.suites[entry.suite].name].append(
                 Observation("/".join(entry.path), seconds, final.failed, ran)
             )

@@ -4,16 +4,21 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from gpushard.model.commands import WorkerShare
 from gpushard.model.errors import InputError
+from gpushard.model.gpus import GpuKey
+from gpushard.model.records import Capacity
 from gpushard.model.settings import NodeSetup, Settings
 from gpushard.node.interface import Emit, Node
 from gpushard.node.local import LocalNode
 from gpushard.processes.family import Family
 from gpushard.processes.loop import Loop
+from gpushard.reports.lit.reporter import Configured
 from gpushard.store.cards import CardOutcome, record_run
 from gpushard.supervisor.provenance import RECORDED_VARIABLES
 
@@ -23,7 +28,9 @@ if TYPE_CHECKING:
 _LEAST_SECONDS_TO_START = 10.0
 
 # lit selects here and runs there, so it must read the same everywhere.
-_LIT_VARIABLES = [name for name in RECORDED_VARIABLES if name.startswith(("LIT_", "FILECHECK_"))]
+_LIT_VARIABLES = [
+    name for name in RECORDED_VARIABLES if name.startswith(("LIT_", "FILECHECK_", "PYTEST_"))
+]
 _EACH_MACHINES_OWN = ("_VISIBLE_DEVICES", "ROCM_PATH", "HSA_OVERRIDE_GFX_VERSION")
 _RUNTIME_VARIABLES = [
     name
@@ -75,6 +82,18 @@ def _launch(
     ]
 
 
+def worker_shares(
+    capacities: Sequence[Capacity], configured: Configured
+) -> dict[GpuKey, WorkerShare]:
+    counts = [capacity.workers for capacity in capacities]
+    return {
+        capacity.gpu: WorkerShare(
+            first, capacity.workers, sum(counts), configured.input, configured.basetemp
+        )
+        for capacity, first in zip(capacities, accumulate(counts, initial=0), strict=False)
+    }
+
+
 def own_program() -> str:
     """The absolute path of the `gpushard` command, however we were started."""
     started_as = os.path.abspath(sys.argv[0])
@@ -94,8 +113,8 @@ def _shared_paths(settings: Settings) -> dict[str, str]:
     named = [
         (settings.cwd, "the working directory"),
         (settings.build_dir, "the build tree"),
-        (settings.lit.script, "lit"),
-        (settings.lit.interpreter[0], "lit's Python"),
+        (settings.lit.script, settings.lit.name),
+        *((word, f"{settings.lit.name}'s Python") for word in settings.lit.interpreter[:1]),
         *((path, "the test path") for path in settings.lit.test_paths),
     ]
     paths = ((os.path.join(settings.cwd, path), what) for path, what in named if path)

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from gpushard.core import estimates, ordering, partition
+from gpushard.core.batching import batches_of
 from gpushard.core.capacity import allot
 from gpushard.core.skipping import find_skipped
 from gpushard.core.spreading import spread
@@ -76,7 +77,11 @@ class Planner:
         # Order cannot shorten a run of one job, and without a GPU lit's own order is expected.
         is_plain = allotment.total_workers == 1 or arch is None
         stands_in_for_lit = settings.jobs.follow_lit and not self._given_history
-        if selected.order_is_stated or (is_plain and (stands_in_for_lit or not remembered.seconds)):
+        if manifest.is_pytest:
+            order = tests  # Its batches are sorted instead.
+        elif selected.order_is_stated or (
+            is_plain and (stands_in_for_lit or not remembered.seconds)
+        ):
             order = tests
         elif known.seconds:
             fail_fast = settings.policy.fail_fast
@@ -103,6 +108,10 @@ class Planner:
         left = [test for test in order if test not in log.finals]
         groups = self.past.suspect_groups(log, manifest) if arch and len(left) > 1 else []
         queue, kept_apart = spread(left, groups, self.expected_seconds, allotment.total_workers)
+        is_free = (
+            manifest.is_pytest and not selected.order_is_stated and allotment.total_workers > 1
+        )
+        seconds = self.expected_seconds if is_free else {}
         return Plan(
             tests=manifest.tests,
             order=queue,
@@ -115,6 +124,10 @@ class Planner:
             ignore_failures=selected.ignore_failures,
             earlier=resume.earlier_work(log),
             kept_apart=kept_apart,
+            batches=batches_of(manifest, left, seconds, sorts=is_free)
+            if manifest.is_pytest
+            else (),
+            expected_seconds=seconds,
         )
 
     def _skipped(self, manifest: Manifest, tests: list[TestId]) -> set[TestId]:
@@ -122,7 +135,7 @@ class Planner:
         if unknown:
             self._console.warn(
                 f"{len(unknown)} name(s) in {self._settings.skip_file} match no test, such as "
-                f"'{unknown[0][:200]}'; write each as lit prints it"
+                f"'{unknown[0][:200]}'; write each as {self._settings.lit.name} prints it"
             )
         if named.issuperset(tests):
             raise InputError(f"{self._settings.skip_file} leaves no test to run; shorten it")

@@ -11,10 +11,12 @@ from collections import deque
 
 from msgspec.structs import replace
 
+from gpushard.core.capacity import allot
 from gpushard.core.scheduler import Scheduler
 from gpushard.model import commands, decisions, events
 from gpushard.model.decisions import StopReason
 from gpushard.model.errors import GpushardError, InfrastructureError, InputError
+from gpushard.model.gpus import GpuKey
 from gpushard.model.plan import Plan
 from gpushard.model.settings import Settings
 from gpushard.node.interface import Node
@@ -25,13 +27,14 @@ from gpushard.reports.terminal import run_lines
 from gpushard.reports.terminal.console import Console
 from gpushard.reports.terminal.narrator import Narrator
 from gpushard.supervisor import resume
-from gpushard.supervisor.agreement import Agreement
+from gpushard.supervisor.agreement import Agreement, workers_differ
 from gpushard.supervisor.ending import Ending, overrule
-from gpushard.supervisor.nodes import start_nodes
+from gpushard.supervisor.nodes import start_nodes, worker_shares
 from gpushard.supervisor.planning import Planner
 from gpushard.supervisor.provenance import describe_start
 from gpushard.supervisor.recorder import Recorder
 from gpushard.supervisor.signals import Signals
+from gpushard.supervisor.wind_down import wind_down
 
 _SECONDS_FOR_READER = 600.0
 """How long the end of a run waits for a reader of stdout who takes nothing, such as a pager."""
@@ -67,6 +70,7 @@ class _Supervisor:
         self._nodes: list[Node] = []
         self._unheard: set[int] = set()
         self._scheduler: Scheduler | None = None
+        self._shares: dict[GpuKey, commands.WorkerShare] = {}
         self._plan: Plan | None = None
         self._refusal: events.PoolExited | None = None
         self._has_probe_run = False
@@ -83,6 +87,7 @@ class _Supervisor:
             self._family,
             self._console,
             lambda test: self._log.result(self._log.finals[test]),
+            is_resumed=self._settings.resume,
         )
         ending = Ending(
             self._recorder,
@@ -98,6 +103,9 @@ class _Supervisor:
             self._begin()
             while self._log.stopped is None:
                 self._turn()
+            if self._settings.lit.is_pytest:
+                parts = self._nodes, self._inbox, self._loop, self._family
+                wind_down(self._recorder, *parts, self._console.warn)
         finally:
             self._narrator.close_view()
             for node in self._nodes:
@@ -126,6 +134,8 @@ class _Supervisor:
         wake_at = self._narrator.tend(now)
         if self._scheduler is not None:
             wake_at = min(wake_at, self._scheduler.wake_at)
+        elif self._reporter.configured is None and self._settings.lit.is_pytest:
+            self._refuse_a_stuck_conftest(now)
         self._loop.wait(0 if self._inbox else wake_at - now)
         self._family.reap()
         try:
@@ -138,6 +148,13 @@ class _Supervisor:
             self._flush()
         except GpushardError as error:
             self._receive(events.Halted(str(error), error.exit_code))
+
+    def _refuse_a_stuck_conftest(self, now: float) -> None:
+        if now > (
+            seconds := self._settings.policy.recovery_timeout + self._settings.policy.stall_timeout
+        ):
+            cause = f"pytest's first conftests did not load in {seconds:g} s; is a GPU stuck?"
+            self._inbox.append(events.Halted(cause, InfrastructureError.exit_code))
 
     def _flush(self) -> None:
         """Nothing is done or shown before the journal has it."""
@@ -154,6 +171,8 @@ class _Supervisor:
             if self._agreement.receive(event):
                 self._reporter.describe(event.manifest)
             return
+        if isinstance(event, events.WorkersDiffer):
+            raise workers_differ(event)
         self._recorder.add(self._recorder.now(), event)
         if isinstance(event, events.PoolLoaded):
             self._agreement.hold(event)
@@ -190,8 +209,15 @@ class _Supervisor:
             case events.Signalled():
                 name = signal.Signals(event.signal).name
                 overrule(self._recorder, StopReason.SIGNAL, name, 128 + event.signal)
-        if not self._unheard and self._log.stopped is None:
+        self._start_core()
+
+    def _start_core(self) -> None:
+        """Under pytest the reporter goes first, as xdist's controller does."""
+        is_ready = self._reporter.configured is not None or not self._settings.lit.is_pytest
+        if is_ready and not self._unheard and self._log.stopped is None:
             nodes = self._log.starts[-1].nodes
+            if (configured := self._reporter.configured) is not None:
+                self._shares = worker_shares(allot(self._settings, nodes).capacities, configured)
             self._planner.check_nodes(nodes)
             # An incident that has failed one start must not be forgiven by the next.
             is_strict = any(s.record.settings.policy.fail_on_incident for s in self._log.starts)
@@ -202,12 +228,14 @@ class _Supervisor:
 
     def _follow_the_reporter(self) -> None:
         manifest, selected = self._agreement.manifest, self._reporter.selected
-        exited = self._reporter.exited
+        exited, name = self._reporter.exited, self._settings.lit.name
+        if exited is None and self._scheduler is None:
+            self._start_core()
         if exited is not None and self._plan is not None and not exited.error:
-            cause = "the lit that shows results ended early; finish the run with --resume"
+            cause = f"the {name} that shows results ended early; finish the run with --resume"
             self._receive(events.Halted(cause, InfrastructureError.exit_code))
         elif exited is not None:
-            cause = exited.error or "lit selected no test; check its filters"
+            cause = exited.error or f"{name} selected no test; check its filters"
             self._receive(events.Halted(cause, exited.status))
         elif self._plan is None and manifest is not None and selected is not None:
             plan = self._plan = self._planner.plan(self._recorder, manifest, selected)
@@ -237,6 +265,8 @@ class _Supervisor:
                 self._narrator.tell(action)
 
     def _send(self, command: commands.Command) -> None:
+        if isinstance(command, commands.StartPool):
+            command = replace(command, workers=self._shares.get(command.gpu))
         self._nodes[command.gpu.node].send(command)
         if isinstance(command, commands.StopPool):
             self._agreement.forget(command.gpu)

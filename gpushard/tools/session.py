@@ -127,6 +127,8 @@ class Session:
         self._node: LocalNode | None = None
         self._core: Scheduler | None = None
         self._starts_pools = False
+        self._workers: commands.WorkerShare | None = None
+        self._unfinished: set[GpuKey] = set()
 
     def open(self, shard_cores: int) -> None:
         s = self.settings
@@ -172,6 +174,8 @@ class Session:
 
     def load(self, pools: Sequence[GpuKey], policy: Policy | None = None) -> None:
         """Has lit load its configs in each of these pools, and sets `manifest`."""
+        if self.settings.lit.is_pytest:
+            self._configure_pytest()
         self.start_core(pools, policy or self.settings.policy, with_pools=True)
         failed: list[GpuKey] = []
         while self._agreement.manifest is None or not self._all_in_service():
@@ -186,11 +190,37 @@ class Session:
                         raise InfrastructureError(f"{gpu_name(gpu)} is unusable: {why}; {_WAY_OUT}")
         self.manifest = self._agreement.manifest
 
-    def select(self) -> list[TestId]:
-        """The tests that lit's own filters leave."""
-        reporter = Reporter(
+    def _configure_pytest(self) -> None:
+        reporter = self._reporter()
+        while reporter.configured is None and reporter.exited is None:
+            reporter.flush()
+            self.next_news(time.monotonic() + 0.1)
+        if reporter.configured is None:
+            self.console.relay(
+                "".join(t for _, t in reporter.exited.texts) if reporter.exited else ""
+            )
+            raise InputError("pytest ran no test; see its text above")
+        self._workers = commands.WorkerShare(
+            0, 1, 1, reporter.configured.input, reporter.configured.basetemp
+        )
+
+    def tear_down(self) -> None:
+        """Lets pytest's workers end their sessions."""
+        self._unfinished = set(self.pools if self._workers else ())
+        for pool in list(self._unfinished):
+            self._send(commands.FinishPool(pool))
+        until = time.monotonic() + self.settings.policy.recovery_timeout
+        while self._unfinished and time.monotonic() < until:
+            self._turn(until)
+
+    def _reporter(self) -> Reporter:
+        return Reporter(
             self.settings.lit, self._loop, self._family, self.console, lambda _: Result("", False)
         )
+
+    def select(self) -> list[TestId]:
+        """The tests that lit's own filters leave."""
+        reporter = self._reporter()
         try:
             reporter.describe(self.manifest)
             while reporter.selected is None and reporter.exited is None:
@@ -324,6 +354,8 @@ class Session:
                 self.warnings[event.text] = None
             case events.ManifestSent():
                 self._agreement.receive(event)
+            case events.PoolFinished():
+                self._unfinished.discard(event.gpu)
             case events.PoolLoaded():
                 self._agreement.hold(event)
             case events.PoolExited():
@@ -361,7 +393,7 @@ class Session:
                 case decisions.Warned() | decisions.Noted():
                     self._core_warnings[action.text] = None
                 case decisions.LitRefused(exit=refusal):
-                    text, cause = explain_refusal(refusal.stderr, refusal.status)
+                    text, cause = explain_refusal(refusal.stderr, refusal.status, self.settings.lit)
                     self.console.relay(refusal.stdout + text, self._stream, masked=False)
                     raise InputError(cause)
             if isinstance(action, commands.Command):
@@ -375,6 +407,8 @@ class Session:
             self.probes.pop(command.attempt, None)
         elif isinstance(command, commands.StopPool):
             self._agreement.forget(command.gpu)
+        elif isinstance(command, commands.StartPool):
+            command = replace(command, workers=self._workers)
         if self._starts_pools or isinstance(command, commands.StartProbe | commands.EndProbe):
             self._node.send(command)
 

@@ -14,7 +14,10 @@ import groovy.transform.Field
 @Field List earlierBuilds = null
 
 void call(Map options) {
-    checkOptions(options, ['name', 'args', 'partition', 'log', 'unstable'])
+    checkOptions(options, ['name', 'args', 'partition', 'log', 'unstable', 'command'])
+    if (!['run', 'pytest'].contains((options.command ?: 'run').toString())) {
+        error "gpushard: command is '${options.command}'; give 'run' or 'pytest'"
+    }
     String id = options.partition ? "${options.name}.part-${partNumber(options.partition)}" : options.name
     List args = checkedArguments(options.containsKey('args') ? options.args : [])
     Map run = runs[id] ?: [id: id, path: 'gpushard-runs/' + id]
@@ -26,7 +29,7 @@ void call(Map options) {
     run.active = true
     try {
         restore(run)
-        List command = ['run', run.stashed ? '--resume' : '--run-dir', run.path, '--expect-gpus', '1']
+        List command = [options.command ?: 'run', run.stashed ? '--resume' : '--run-dir', run.path, '--expect-gpus', '1']
         if (options.partition) {
             run.partOf = options.name.toString()
             command += ['--partition', options.partition]

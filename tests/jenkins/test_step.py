@@ -98,3 +98,10 @@ def test_a_mistake_fails_with_its_cause(job, call, message):
 def test_a_node_without_gpushard_says_so(job):
     job.add_node("n", PATH="/usr/bin:/bin")
     assert "not on the PATH of n" in job.build("node('n') { gpushard name: 'a' }").error
+
+
+def test_a_pytest_suite_is_published_under_pytests_names(job):
+    job.suite.write("test_a.py", "def test_a(): pass\n")
+    job.add_node("n", PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
+    build = job.build_on_a_node("gpushard name: 'a', command: 'pytest', args: ['tests']")
+    assert (build.result, build.published) == ("SUCCESS", ["test_a"]), build

@@ -18,7 +18,7 @@ def fill(core: Owners) -> None:
     while loads:
         load, card = heappop(loads)
         rules = partial(suits, core, card), partial(core.separation.must_wait, card)
-        test = core.queue.take(*rules) if core.slots.has_room(card) else None
+        test = core.queue.take(card, *rules) if core.slots.has_room(card) else None
         if test is not None:
             core.slots.start(Role.TEST, test, card)
             core.agenda.wake_by(core.agenda.now + core.policy.stall_timeout)

@@ -1,10 +1,12 @@
 """What runs next: the one queue of the run, with lit's parallelism groups."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from heapq import heappop, heappush
 from math import inf
 from typing import NamedTuple
 
+from gpushard.core.agenda import Agenda
+from gpushard.core.work.batches import Batches
 from gpushard.model.gpus import GpuKey
 from gpushard.model.plan import Plan
 from gpushard.model.suite import Test, TestId
@@ -25,30 +27,35 @@ _Lane = tuple[Placement, str | None, TestId | None]
 
 
 class Queue:
-    def __init__(self) -> None:
+    def __init__(self, agenda: Agenda) -> None:
+        self.batches = Batches(agenda)
         self._tests: list[Test] = []
         self._order: list[TestId] = []
         self._ranks: dict[TestId, int] = {}
         self._room: dict[str, int] = {}
         self._placements: dict[TestId, Placement] = {}
+        self._kept_apart: Container[TestId] = ()
         self._put_off: set[TestId] = set()
         # A heap of ranks for each kind of test, so that one that must wait blocks no other.
         self._lanes: dict[_Lane, list[int]] = {}
         self.furthest_rank = -1
 
     def __bool__(self) -> bool:
-        return bool(self._lanes)
+        return bool(self._lanes or self.batches)
 
     def __len__(self) -> int:
-        return sum(map(len, self._lanes.values()))
+        return sum(map(len, self._lanes.values())) + len(self.batches)
 
     def take_plan(self, plan: Plan) -> None:
         self._tests = self._tests or list(plan.tests)
         self._room = self._room or {name: max(1, n) for name, n in plan.group_limits.items()}
+        self._kept_apart = plan.kept_apart
+        self.batches.take_plan(plan)
         for test in plan.order:
             self._ranks[test] = len(self._order)
             self._order.append(test)
-            self.put(test)
+            if test not in self.batches:
+                self.put(test)
 
     def clear(self) -> None:
         self._lanes.clear()
@@ -58,22 +65,29 @@ class Queue:
         heappush(self._lanes.setdefault(self._lane(test), []), self._ranks[test])
 
     def remove(self, test: TestId) -> None:
+        self.batches.remove(test)
         lane, rank = self._lane(test), self._ranks.get(test)
         if rank is not None and rank in self._lanes.get(lane, ()):
             self._lanes[lane] = sorted(other for other in self._lanes[lane] if other != rank)
             self._lanes = {lane: ranks for lane, ranks in self._lanes.items() if ranks}
 
     def take(
-        self, suits: Callable[[Placement], bool], must_wait: Callable[[TestId], bool]
+        self, card: GpuKey, suits: Callable[[Placement], bool], must_wait: Callable[[TestId], bool]
     ) -> TestId | None:
-        """The first test whose group has room, and that may run on the card at hand."""
-        while (test := self._take_first(suits, must_wait)) is not None and must_wait(test):
-            self._put_off.add(test)
-            self.put(test)
-        if test is None and self._put_off and self.furthest_rank < len(self._order):
-            self.furthest_rank = len(self._order)  # A slot would be idle, as at the queue's end.
-            return self.take(suits, must_wait)
-        return test
+        """The first test whose group has room, and that may run on the card."""
+        while True:
+            test = self._take_first(suits, must_wait)
+            if test is None and self.batches and suits(_ANYWHERE):
+                test = self.batches.take(card)
+                self.furthest_rank = max(self.furthest_rank, len(self._order) - len(self.batches))
+            if test is None and self._put_off and self.furthest_rank < len(self._order):
+                self.furthest_rank = len(self._order)  # A slot would be idle, as at the end.
+            elif test is None or (self.group_has_room(test) and not must_wait(test)):
+                return test
+            else:
+                self.batches.release(test, card)
+                self._put_off.update([test] * (test in self._kept_apart))
+                self.put(test)
 
     def _take_first(
         self, suits: Callable[[Placement], bool], must_wait: Callable[[TestId], bool]

@@ -114,7 +114,11 @@ class Slots:
         self._queue.change_group_use(test, +1)
         fresh = test in self._started or self._plan.is_rerun
         self._started.add(test)
-        self._agenda.emit(StartAttempt(card, attempt.id, test, fresh, role is not Role.TEST))
+        is_control, batch = role is not Role.TEST, self._queue.batches.sequel(test)
+        is_grouped = batch.batch is not None and self._queue.entry(test).group is not None
+        self._agenda.emit(
+            StartAttempt(card, attempt.id, test, fresh, is_control, *batch, is_grouped)
+        )
         if not attempt.is_check:
             self._test_count += 1
             for room in map(self._rooms.__getitem__, attempt.cards):
@@ -134,6 +138,16 @@ class Slots:
         self._running[attempt.id] = attempt
         self._agenda.wake_by(attempt.deadline)
         return attempt
+
+    def await_worker(self, attempt: AttemptState, seconds: float) -> None:
+        """A worker's start is no part of a test's time, and may take that long."""
+        attempt.deadline += seconds * (attempt.phase is Phase.RUNNING)
+
+    def worker_came(self, attempt: AttemptState, allowed_seconds: float) -> None:
+        if attempt.phase is Phase.RUNNING:
+            attempt.waited = self._agenda.now - attempt.began
+            attempt.deadline += attempt.waited - allowed_seconds
+            self._agenda.wake_by(attempt.deadline)
 
     def want_slot(self, attempt: AttemptState) -> None:
         if attempt.is_check:
@@ -215,9 +229,11 @@ class Slots:
 
     def finish(self, attempt: AttemptState, ending: AttemptEnded, *, void: bool = False) -> None:
         """Gives back all that the attempt held. What its result is worth is for the ledger."""
-        if attempt.role is Role.TEST and (ending.result.output or ending.result.cases):
+        if attempt.role is Role.TEST and ending.result.has_text:
             # Thousands of results may wait, and the journal has their text.
-            ending = replace(ending, result=replace(ending.result, output="", cases=None))
+            ending = replace(
+                ending, result=replace(ending.result, output="", cases=None, reports="")
+            )
         attempt.ended, attempt.ending = self._agenda.now, ending
         attempt.phase = Phase.ABORTED if void else attempt.phase
         del self._running[attempt.id]
@@ -225,6 +241,10 @@ class Slots:
         self.release_slot(attempt)
         if attempt.role is not Role.PROBE:
             self._queue.change_group_use(attempt.test, -1)
+        if attempt.role is Role.TEST:
+            own_seconds = attempt.seconds - sum(ending.fixture_seconds)
+            self._queue.batches.note_time(attempt.test, own_seconds, ending.fixture_seconds[1])
+            self._queue.batches.release(attempt.test, attempt.pool)
         if not attempt.is_check:
             self._test_count -= 1
             for card in attempt.cards:

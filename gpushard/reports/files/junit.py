@@ -1,4 +1,4 @@
-"""junit.xml: one `testcase` a test, under lit's names, so that a CI server's history carries over.
+"""junit.xml: one `testcase` a test, under lit's or pytest's names for a CI server's history.
 
 Void attempts follow Maven Surefire's convention for reruns. Jenkins parses only the `*Failure`
 forms, only their `stackTrace`, and shows neither, so `system-out` lists the attempts again.
@@ -30,7 +30,7 @@ def write_junit(log: RunLog, outcomes: Sequence[Outcome], file: TextIO) -> None:
         writer = _SuiteWriter(log, log.plan, file)
         for suite, rows in sorted(by_suite.items()):
             rows.sort(key=lambda row: row.test)
-            writer.write(log.plan.manifest.suites[suite].name.replace(".", "-"), rows)
+            writer.write(log.plan.manifest.suites[suite].name.replace(".", "-") or "pytest", rows)
     file.write("</testsuites>\n")
 
 
@@ -55,6 +55,7 @@ class _SuiteWriter:
         self._log = log
         self._file = file
         self._outputs = Outputs(log)
+        self._is_pytest = plan.manifest.is_pytest
         self._in_skip_file = frozenset(plan.skipped)
         self._voided: dict[TestId, list[Attempt]] = {}
         for attempt in log.void_attempts():
@@ -73,12 +74,16 @@ class _SuiteWriter:
         class_names: dict[tuple[str, ...], str] = {}
         for row in rows:
             folders = row.path[:-1]
+            name = row.path[-1] if row.path else ""
+            if self._is_pytest:
+                folders, name = _as_pytest_names_it("/".join(row.path))
+                class_names.setdefault(folders, _attribute(".".join(folders)))
             if folders not in class_names:
                 directory = "/".join(folders).replace(".", "_") or suite_name
                 class_names[folders] = _attribute(f"{suite_name}.{directory}")
             opening = (
                 f'<testcase classname="{class_names[folders]}" '
-                f'name="{_attribute(row.path[-1] if row.path else "")}" time="{row.seconds:.2f}"'
+                f'name="{_attribute(name)}" time="{row.seconds:.2f}"'
             )
             if row.failed or row.code in _SKIPPED or row.test in self._voided:
                 write(f"{opening}>\n")
@@ -109,7 +114,8 @@ class _SuiteWriter:
         if row.missing_features:
             return "Missing required feature(s): " + ", ".join(row.missing_features)
         if row.code == "UNSUPPORTED":
-            return "Unsupported configuration"
+            reason = self._outputs.of(row).strip() if self._is_pytest else ""
+            return reason or "Unsupported configuration"
         if row.code == "EXCLUDED":
             return "Test not selected (--filter, --max-tests)"
         if row.test in self._log.finals:
@@ -120,6 +126,14 @@ class _SuiteWriter:
         if stopped is None:
             return "Not run: gpushard was killed"
         return f"Not run: the run stopped early ({stopped.reason.value})"
+
+
+def _as_pytest_names_it(node_id: str) -> tuple[tuple[str, ...], str]:
+    """The parts of its class's name, and its own."""
+    address, bracket, parameters = node_id.partition("[")
+    file, *inner = address.split("::")
+    *outer, name = file.removesuffix(".py").replace("/", "."), *inner
+    return tuple(outer), name + bracket + parameters
 
 
 def _attribute(text: str) -> str:

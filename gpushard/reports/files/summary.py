@@ -84,7 +84,7 @@ def _time(spent: TimeSpent) -> dict[str, Any]:
 
 def provenance(log: RunLog) -> dict[str, Any]:
     start, plan = log.starts[-1], log.plan
-    lit = {"lit": plan.manifest.lit_release} if plan else {}
+    lit = {start.record.settings.lit.name: plan.manifest.lit_release} if plan else {}
     return {
         "started": clock(log.starts[0], 0, _ISO_TIME),
         "starts": len(log.starts),

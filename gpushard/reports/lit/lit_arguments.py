@@ -7,7 +7,9 @@ from gpushard.model.records import RunStarted
 
 
 def effective(record: RunStarted) -> list[str]:
-    """The arguments with `LIT_OPTS`, which lit appends to them."""
+    """The arguments with `LIT_OPTS`, which lit appends to them. pytest shares only `-q`."""
+    if record.settings.lit.is_pytest:
+        return [word for word in record.settings.lit.arguments if word in ("-q", "-qq", "--quiet")]
     try:
         inherited = shlex.split(record.variables.get("LIT_OPTS", ""))
     except ValueError:

@@ -2,6 +2,8 @@
 
 import re
 
+from gpushard.model.settings import LitCommand
+
 _OWN_MESSAGE = re.compile(r"^\[gpushard\] error: (.*)", re.M)
 _BAD_ARGUMENT = re.compile(r"^lit: error: (.*)", re.M)
 _RAISED = re.compile(
@@ -10,8 +12,10 @@ _RAISED = re.compile(
 _FRAME = re.compile(r'^  File "(.*)", line (\d+).*\n(?:    .*\n)*', re.M)
 
 
-def explain_refusal(stderr: str, status: int) -> tuple[str, str]:
+def explain_refusal(stderr: str, status: int, lit: LitCommand) -> tuple[str, str]:
     """What is left of lit's text to show, and gpushard's one line."""
+    if lit.is_pytest:
+        return stderr, f"a worker ended with status {status} as it collected; see its text above"
     if own := _OWN_MESSAGE.search(stderr):
         return "", own[1]
     if argument := _BAD_ARGUMENT.search(stderr):

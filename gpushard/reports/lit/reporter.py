@@ -1,25 +1,33 @@
-"""Drives the reporter: the user's lit, which selects the tests and then only shows results.
+"""Drives the reporter: the user's lit or pytest, which selects tests and shows results.
 
 If it dies, another is started and told everything again, quietly up to where the first had come.
 """
 
 import os
+import shutil
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from gpushard.model.decisions import StopReason
+from gpushard.model.events import TeardownFailed
 from gpushard.model.settings import LitCommand
 from gpushard.model.suite import Manifest, Result, TestId
 from gpushard.processes.family import Family
 from gpushard.processes.lit_process import LitProcess
 from gpushard.processes.loop import Loop
-from gpushard.reports.terminal.console import Console
+from gpushard.reports.terminal.console import STDERR, Console
 
 _BATCH_SECONDS = 0.05
 _BACKLOG_BYTES = 1 << 20
 _DEATHS_WITHOUT_PROGRESS = 3
+_PYTEST_DEATHS, _PYTEST_PAUSE_SECONDS = 20, 0.5
+"""A conftest may load the GPU runtime, and so die of a reset and fail until that is over."""
+_USAGE_ERROR = 4
+_LAST_WORDS = 4000
 _OVERTURNED_PASS = Result("PASS", failed=False, elapsed=0.0)
 
 Texts = list[tuple[int, str]]
@@ -37,6 +45,15 @@ class Selected(msgspec.Struct, tag=True):
     order_is_stated: bool
 
 
+class Configured(msgspec.Struct, tag=True):
+    """pytest has taken its arguments, and says what its workers need."""
+
+    input: dict[str, Any]
+    basetemp: str
+    notes: list[str]
+    texts: Texts
+
+
 class Shown(msgspec.Struct, tag=True):
     handled: int
     texts: Texts
@@ -48,7 +65,7 @@ class Exited(msgspec.Struct, tag=True):
     texts: Texts
 
 
-_decoder = msgspec.json.Decoder(Selected | Shown | Exited)
+_decoder = msgspec.json.Decoder(Configured | Selected | Shown | Exited)
 
 
 class Reporter:
@@ -59,7 +76,10 @@ class Reporter:
         family: Family,
         console: Console,
         result_of: Callable[[TestId], Result],
+        *,
+        is_resumed: bool = False,
     ) -> None:
+        self.configured: Configured | None = None
         self.selected: Selected | None = None
         self.exited: Exited | None = None
         self._lit, self._loop, self._family = lit, loop, family
@@ -73,6 +93,9 @@ class Reporter:
         self._has_result: set[TestId] = set()
         self._sent = self._shown = self._deaths = 0
         self._send_at: float | None = None
+        self._restart_at = 0.0
+        self._is_resumed, self._began = is_resumed, time.time()
+        self._output = Path(family.scratch, "reporter.txt")
         self._process: LitProcess | None = self._start()
 
     def describe(self, manifest: Manifest) -> None:
@@ -87,7 +110,12 @@ class Reporter:
 
     def show(self, test: TestId) -> None:
         """A second call for a test replaces its pass."""
-        if test in self._has_result:  # `result_of` has only the failure by now.
+        if test in self._has_result and self._lit.is_pytest:
+            # No plugin can take a report back, so another pytest is told all but the pass.
+            self._script[self._script.index(test)] = {"type": "Nothing"}
+            self.close()
+            self._process, self._sent = None, 0
+        elif test in self._has_result:  # `result_of` has only the failure by now.
             first = {"type": "Result", "test": test, "result": _OVERTURNED_PASS}
             self._script[self._script.index(test)] = first
         self._has_result.add(test)
@@ -96,12 +124,22 @@ class Reporter:
             self._send_at = time.monotonic() + _BATCH_SECONDS
             self._loop.call_later(_BATCH_SECONDS, lambda: None)
 
-    def end(self, reason: StopReason) -> None:
-        self._tell({"type": "End", "reason": reason.value})
+    def end(
+        self,
+        reason: StopReason,
+        teardowns: Sequence[TeardownFailed] = (),
+        *,
+        is_whole: bool = False,
+    ) -> None:
+        for failed in teardowns:
+            self._tell({**msgspec.structs.asdict(failed), "type": "Teardown"})
+        self._tell({"type": "End", "reason": reason.value, "is_whole": is_whole})
 
     def flush(self) -> None:
         """Only to be called when the journal holds every result that `show` was given."""
-        if self._sent == len(self._script) or self.exited is not None:
+        if self._process is not None and self._sent == len(self._script):
+            return
+        if self.exited is not None or time.monotonic() < self._restart_at:
             return
         if self._send_at is not None and time.monotonic() < self._send_at:
             return
@@ -130,32 +168,70 @@ class Reporter:
 
     def _start(self) -> LitProcess:
         self._sent = 0
+        setup = {
+            "seed": self._seed,
+            "has_live_view": self._console.is_terminal,
+            "continues": self._is_resumed or self.configured is not None,
+            "started_at": self._began if self.configured else None,
+        }
+        output = os.open(self._output, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
         return LitProcess(
             self._loop,
             self._family,
             self._lit,
             "reporter",
-            {"seed": self._seed, "has_live_view": self._console.is_terminal},
-            os.environ,
+            setup,
+            {**self._terminal_variables(), **os.environ},
             on_line=self._received,
             on_exit=self._died,
+            stdout=output,
+            stderr=output,
         )
 
+    def _terminal_variables(self) -> dict[str, str]:
+        """pytest writes to us, and should still fit the terminal."""
+        if not (self._lit.is_pytest and self._console.is_terminal):
+            return {}
+        is_plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+        return {"COLUMNS": str(shutil.get_terminal_size().columns), "PY_COLORS": "01"[not is_plain]}
+
     def _received(self, line: bytes) -> None:
-        message = _decoder.decode(line)
-        if isinstance(message, Selected):
-            self.selected = self.selected or message
-        elif isinstance(message, Shown):
-            if message.handled > self._shown:
-                self._shown, self._deaths = message.handled, 0
-            for stream, text in message.texts:
-                self._console.relay(text, stream)
-        elif self._script:  # Before that, it can only repeat what a pool says of the command line.
-            self.exited = message
+        match message := _decoder.decode(line):
+            case Selected():
+                self.selected = self.selected or message
+            case Configured():
+                self.configured = message
+                self._relay(message.texts)
+                for note in message.notes:
+                    self._console.say(f"note: {note}")
+            case Shown():
+                if message.handled > self._shown:
+                    self._shown, self._deaths = message.handled, 0
+                self._relay(message.texts)
+            case Exited() if self._is_final(message):
+                self.exited = message
+
+    def _is_final(self, exit: Exited) -> bool:
+        if not self._lit.is_pytest:
+            return bool(self._script)  # Before that, it can only repeat what a pool says.
+        # A usage error from a replacement can only be a conftest that fails during a reset.
+        return not (self._deaths and exit.status == _USAGE_ERROR and self.selected is not None)
+
+    def _relay(self, texts: Texts) -> None:
+        for stream, text in texts:
+            self._console.relay(text, stream)
 
     def _died(self, status: int) -> None:
         self._process, self._sent = None, 0
         self._deaths += 1
-        if self.exited is None and self._deaths > _DEATHS_WITHOUT_PROGRESS:
-            cause = f"the lit that shows results keeps dying, last with status {status}"
-            self.exited = Exited(2, cause, [])
+        most = _DEATHS_WITHOUT_PROGRESS
+        if self._lit.is_pytest and self.configured is not None:
+            most, pause = _PYTEST_DEATHS, _PYTEST_PAUSE_SECONDS * self._deaths
+            self._restart_at = time.monotonic() + pause
+            self._loop.call_later(pause, lambda: None)
+        if self.exited is None and self._deaths > most:
+            cause = (
+                f"the {self._lit.name} that shows results keeps dying, last with status {status}"
+            )
+            words = self._output.read_text(errors="replace")[-_LAST_WORDS:]
+            self.exited = Exited(2, cause, [(STDERR, words)] * self._lit.is_pytest)

@@ -54,9 +54,9 @@ def opening(log: RunLog, notes: Sequence[str]) -> list[str]:
     assert plan is not None
     if is_quiet(log):
         return []
-    found = len(plan.manifest.tests)
+    found, lit = len(plan.manifest.tests), start.record.settings.lit
     lines = [
-        f"lit {plan.manifest.lit_release}: {start.record.settings.lit.script}",
+        f"{lit.name} {plan.manifest.lit_release}: {lit.program}",
         *pools(start.nodes, plan.capacities),
         *(f"note: {note}" for note in notes),
         f"{found} test{'s' * (found != 1)} found, {len(plan.selected)} selected{_left_out(log)}",
@@ -81,7 +81,12 @@ def _left_out(log: RunLog) -> str:
 def heartbeat(log: RunLog, now: float) -> str:
     start = log.starts[-1]
     if start.plan is None:
-        return f"waiting for lit to load its configs ({now:.0f} s)"
+        what = (
+            "pytest to collect"
+            if start.record.settings.lit.is_pytest
+            else "lit to load its configs"
+        )
+        return f"waiting for {what} ({now:.0f} s)"
     line = f"{len(log.finals)} of {len(start.plan.selected)} finished, {len(start.running)} running"
     if oldest := next(iter(start.running.values()), None):
         where = pool_name(start.nodes, oldest.gpu)
@@ -101,7 +106,7 @@ def counts(log: RunLog) -> list[str]:
     if _tested_nothing(log):
         lines.append(
             "warning: every test was unsupported, so nothing was tested; "
-            "check that lit's configs see a GPU and the features that the tests require"
+            "check that the suite sees a GPU and the features that the tests require"
         )
     return lines
 

@@ -33,14 +33,18 @@ def resolve(words: Sequence[str], log: RunLog, here: Manifest) -> list[str]:
         found = list(dict.fromkeys(names[name] for name in _matches(word, names)))
         if len(found) != 1:
             problem = f"could be {' or '.join(found[:3])}" if found else "names no test"
-            raise InputError(printable_line(f"'{word}' {problem}; give the name as lit prints it"))
+            raise InputError(printable_line(f"'{word}' {problem}; give the name as the run has it"))
         chosen += found
     return list(dict.fromkeys(chosen))
 
 
 def _matches(word: str, names: Iterable[str]) -> list[str]:
     word = word.strip()
-    found = [name for name in names if name == word or name.endswith((f"/{word}", f" :: {word}"))]
+    found = [
+        name
+        for name in names
+        if name == word or name.endswith((f"/{word}", f" :: {word}", f"::{word}"))
+    ]
     return [word] if word in found else found
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from gpushard.model.errors import InputError
 from gpushard.model.records import RunStarted
 from gpushard.reports.lit import lit_arguments
+from gpushard.reports.pytest_arguments import options_of
 from gpushard.reports.wording import printable_line
 from gpushard.supervisor.provenance import RECORDED_VARIABLES
 
@@ -35,6 +36,9 @@ _OPTIONS = {
     for word in group.split()
 }
 _SHORT = {"-D": "--param", "-j": "--workers", "-o": "--output"}
+
+_KEPT_FOR_PYTEST = """-k -m -v -q -r -l -s --tb --timeout --runxfail --doctest-modules --import-mode
+    --strict-markers""".split()  # noqa: SIM905
 
 _PLAIN = re.compile(r"[\w.,:+=-]*", re.ASCII)
 _FILECHECK_FLAGS = re.compile(
@@ -91,6 +95,18 @@ def sift_arguments(record: RunStarted, places: Places) -> Arguments:
     return sifted
 
 
+def sift_pytest_arguments(record: RunStarted) -> Arguments:
+    sifted = Arguments()
+    for option in options_of(record.settings.lit.arguments):
+        if not option.name:
+            sifted.paths += (word.partition("::")[0] for word in option.words)
+        elif option.name in _KEPT_FOR_PYTEST and "".join(option.words).isprintable():
+            sifted.kept += option.words
+        elif option.name == "--pyargs" or not option.is_of_the_run:
+            sifted.withheld += option.words
+    return sifted
+
+
 def _read_option(word: str, rest: Iterator[str]) -> tuple[str, str, str | None]:
     """Its group, its full name and its value. As in lit, a long option may be cut short."""
     if word[:2] in _SHORT:
@@ -122,7 +138,7 @@ def local_test_paths(paths: Sequence[str], record: RunStarted, places: Places) -
     """To load a suite is to execute its config, so it must lie where the user pointed."""
     found = {path: _counterpart(path, record, places) for path in paths}
     missing = [path for path, local in found.items() if local is None]
-    if missing or not found:
+    if missing or not (found or record.settings.lit.is_pytest):
         raise InputError(
             f"the run's tests were in {printable_line(missing[0]) if missing else 'no known place'}"
             f", and nothing in {places.build} answers to that; "
@@ -178,4 +194,7 @@ def _is_harmless(name: str, value: str) -> bool:
         return False
     if _NAME_LISTS.fullmatch(name):
         return "\0" not in value
-    return bool((_FILECHECK_FLAGS if name == "FILECHECK_OPTS" else _PLAIN).fullmatch(value))
+    return bool(
+        name != "PYTEST_ADDOPTS"
+        and (_FILECHECK_FLAGS if name == "FILECHECK_OPTS" else _PLAIN).fullmatch(value)
+    )

@@ -44,7 +44,7 @@ def rerun(session: Session, log: RunLog, wish: Wish) -> int:
     if wish.withheld:
         session.say(
             f"not used, since a stored argument could run or write things: "
-            f"{shlex.join(wish.withheld)}; give those that you trust with --lit-args"
+            f"{shlex.join(wish.withheld)}; give those that you trust with --{lit.name}-args"
         )
     session.load([gpu])
     session.say_warnings()
@@ -83,7 +83,7 @@ def _differences(session: Session, log: RunLog, arch: str | None) -> Iterator[st
             " and ".join(sorted(runtimes)),
             session.ready.runtime_version or "unknown",
         ),
-        ("the version of lit", *lits),
+        (f"the version of {session.settings.lit.name}", *lits),
     ):
         if before != now:
             yield f"{what} ({before}, then {now})"
@@ -127,6 +127,7 @@ def _repeat(session: Session, groups: Sequence[dict[TestId, bool]], repeat: int)
         if failed or unsupported:
             break
     session.look_back()
+    session.tear_down()
     if failed:
         session.say(
             f"reproduced: {counted(len(failed), 'test')} failed"

@@ -1,0 +1,1 @@
+"""A pool of warm pytest workers for one GPU."""
