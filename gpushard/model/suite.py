@@ -88,6 +88,10 @@ class Result(Struct, frozen=True, omit_defaults=True):
     """What stands for this test in the summary and the reports, if not the test itself."""
     other_fields: dict[str, Any] | None = None
     """Fields that only some versions of lit have, such as `attempts`."""
+    cases_not_run: int = 0
+    """How many of `cases` are SKIPPED because their turn never came."""
+    suspect_case: tuple[str, ...] = ()
+    """The path of the case that is guilty if this attempt convicts the test."""
     reports: str = ""
     """pytest's own, which only the reporter reads."""
 

@@ -103,6 +103,8 @@ class Attempt:
     failed: bool = False
     programs: str = ""
     file_digest: str = ""
+    cases_not_run: int = 0
+    suspect_case: tuple[str, ...] = ()
     voided: decisions.Voided | None = None
     incident: "Incident | None" = None
     """The one that made it void."""
@@ -225,6 +227,15 @@ class RunLog:
     def unfinished(self) -> list[TestId]:
         return [test for test in self.plan.selected if test not in self.finals] if self.plan else []
 
+    def not_run(self) -> int:
+        """The tests with no result, and the cases of finished tests whose turn never came."""
+        return len(self.unfinished()) + sum(f.attempt.cases_not_run for f in self.finals.values())
+
+    def guilty_case(self, test: TestId) -> tuple[str, ...]:
+        """The path of the case for which a GoogleTest shard was convicted, if that is known."""
+        final = self.finals.get(test)
+        return final.attempt.suspect_case if final and test in self.convicted else ()
+
     def void_attempts(self) -> list[Attempt]:
         """Those that belong in a test's history. A control's does only if it was a suspect."""
         return [a for start in self.starts for a in start.voided if a.is_suspect or not a.control]
@@ -247,8 +258,7 @@ class RunLog:
         )
         if final.overruling is None:
             return result
-        output = f"{final.overruling.reason}\n\n{result.output}"
-        return replace(result, code=final.code, failed=True, output=output, cases=None, reports="")
+        return _overruled(result, final.overruling, self.guilty_case(attempt.test))
 
     def apply(self, offset: int, seconds: float, record: Record) -> None:
         if isinstance(record, RunStarted):
@@ -282,6 +292,8 @@ class RunLog:
                     ended.ending_offset = offset
                     ended.code, ended.failed = intern(record.result.code), record.result.failed
                     ended.programs, ended.file_digest = intern(record.programs), record.file_digest
+                    ended.cases_not_run = record.result.cases_not_run
+                    ended.suspect_case = record.result.suspect_case
                     ended.fixture_seconds = sum(record.fixture_seconds) or 0.0
             case events.WorkerCame() if record.attempt in start.running:
                 start.running[record.attempt].waited_seconds = (
@@ -405,6 +417,20 @@ class RunLog:
                         incident.blame = Blame.TEST
             case decisions.CheckConcluded() | decisions.HealthChanged() if record.incident:
                 incidents[record.incident].steps.append((now, record))
+
+
+def _overruled(result: Result, overruling: decisions.Overruling, guilty: tuple[str, ...]) -> Result:
+    """Its cases stand for it only if one of them is guilty."""
+    cases = [
+        replace(case, result=_overruled(case.result, overruling, ()))
+        if case.path == guilty
+        else case
+        for case in result.cases or ()
+    ]
+    output = f"{overruling.reason}\n\n{result.output}"
+    return replace(
+        result, code=overruling.code, failed=True, output=output, cases=cases if guilty else None
+    )
 
 
 def _close_spans(attempt: Attempt, now: float) -> None:

@@ -119,7 +119,8 @@ class _SuiteWriter:
         if row.code == "EXCLUDED":
             return "Test not selected (--filter, --max-tests)"
         if row.test in self._log.finals:
-            return "The test skipped itself"
+            why = self._outputs.of(row) if row.case is not None else ""
+            return why or "The test skipped itself"
         if row.test in self._in_skip_file:
             return "Listed in --skip-file"
         stopped = self._log.stopped

@@ -26,7 +26,7 @@ def summarize(log: RunLog, outcomes: Sequence[Outcome], spent: TimeSpent | None)
         "found": len(plan.manifest.tests) if plan else 0,
         "selected": len(plan.selected) if plan else 0,
         "skipped": len(plan.skipped) if plan else 0,
-        "not_run": len(log.unfinished()),
+        "not_run": log.not_run(),
         "testing_seconds": round(testing_seconds(log), 3),
         "gpus": [
             {

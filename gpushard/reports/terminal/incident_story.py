@@ -52,7 +52,12 @@ def live_lines(log: RunLog, record: Record) -> list[str]:
 
 
 def closing_lines(log: RunLog) -> list[str]:
-    return [printable_line(_closing(log, incident)) for incident in log.incidents]
+    lines = [_closing(log, incident) for incident in log.incidents]
+    for test in dict.fromkeys(log.convicted):
+        if log.plan and (path := log.guilty_case(test)):
+            case = log.plan.manifest.full_name(log.plan.manifest.tests[test].suite, path)
+            lines.append(f"the case of {log.name(test)} that faults the GPU is {case}")
+    return [*map(printable_line, lines)]
 
 
 def _closing(log: RunLog, incident: Incident) -> str:

@@ -101,7 +101,7 @@ def counts(log: RunLog) -> list[str]:
         return []
     lines = [
         f"{len(log.plan.manifest.tests)} found, {len(log.plan.selected)} selected, "
-        f"{len(log.finals)} finished, {len(log.unfinished())} not run{_left_out(log)}"
+        f"{len(log.finals)} finished, {log.not_run()} not run{_left_out(log)}"
     ]
     if _tested_nothing(log):
         lines.append(
