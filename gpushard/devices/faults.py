@@ -48,7 +48,17 @@ MARKERS = (
 KERNEL_MARKERS = ("amdgpu", "[drm]", "NVRM")
 """The same for the kernel's log."""
 
-_NO_DEVICE = ("hipErrorNoDevice", "CUDA_ERROR_NO_DEVICE", "-capable device")
+NO_DEVICE_WORDS = ("hipErrorNoDevice", "CUDA_ERROR_NO_DEVICE", "-capable device")
+
+RESET_WORDS = (
+    "HW Exception",
+    "Generic hang recovery",
+    "hipErrorLaunchFailure",
+    "CUDA_ERROR_LAUNCH_FAILED",
+    "unspecified launch failure",
+    "the launch timed out",
+)
+"""A worker's rough test for a reset. It only decides whether more of a test's cases may run."""
 
 
 class ParsedFault(NamedTuple):
@@ -181,7 +191,7 @@ def parse_program_fault(line: str) -> ParsedFault | None:
 
 
 def says_no_device(line: str) -> bool:
-    return any(words in line for words in _NO_DEVICE)
+    return any(words in line for words in NO_DEVICE_WORDS)
 
 
 _Rules = tuple[tuple[FaultClass, str], ...]

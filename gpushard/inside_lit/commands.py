@@ -12,7 +12,7 @@ import os
 import select
 import subprocess
 import time
-from typing import IO, Any, Callable, Sequence
+from typing import IO, Any, Callable, NamedTuple, Sequence
 
 _KEPT_BYTES = 2 << 20
 """Of each end of a stream. The rest is searched for fault lines and dropped."""
@@ -33,6 +33,12 @@ def by_stem(markers: Sequence[str]) -> dict[bytes, list[bytes]]:
     return groups
 
 
+class FaultWords(NamedTuple):
+    markers: dict[bytes, list[bytes]]
+    reset: list[str]
+    no_device: list[str]
+
+
 class Watch:
     """The commands of one attempt."""
 
@@ -40,7 +46,7 @@ class Watch:
 
     def __init__(
         self,
-        markers: dict[bytes, list[bytes]],
+        words: FaultWords,
         report: Callable[[str], None],
         on_start: Callable[[], None],
     ) -> None:
@@ -49,7 +55,13 @@ class Watch:
         self.ended_at: float | None = None
         """When the attempt was told to end. No command may run after that."""
         self.may_cut_output = False
-        self._markers = markers
+        self.last_output = b""
+        """The stdout of the latest command, where that is bytes."""
+        self.gpu_is_gone = False
+        """A process that followed a crash found no GPU, so its results say nothing."""
+        self.has_seen_a_reset = False
+        self._follows_a_crash = False
+        self._words = words
         self._report = report
         self._reported: dict[bytes, set[bytes]] = {}
         self._files: list[_StderrFile] = []
@@ -57,8 +69,17 @@ class Watch:
     def statuses(self) -> list[int]:
         return [p.returncode for p in self.processes if p.returncode is not None]
 
+    def tells_of_a_reset(self, text: str) -> bool:
+        return any(words in text for words in self._words.reset)
+
+    def go_on(self) -> bool:
+        """Asks to start a new process for the cases that a crash has left."""
+        self._follows_a_crash = True
+        return self.ended_at is None and not (self.has_seen_a_reset or self.gpu_is_gone)
+
     def scan(self, data: bytes) -> None:
-        for marker in [m for stem, group in self._markers.items() if stem in data for m in group]:
+        groups = self._words.markers
+        for marker in [m for stem, group in groups.items() if stem in data for m in group]:
             found = data.find(marker)
             while found >= 0:
                 seen = self._reported.setdefault(marker, set())
@@ -69,8 +90,16 @@ class Watch:
                 line = data[start : found + _LINE_BYTES].partition(b"\n")[0]
                 if line not in seen:
                     seen.add(line)
-                    self._report(line.decode("utf-8", "replace"))
+                    self._take_line(line.decode("utf-8", "replace"))
                 found = data.find(marker, start + len(line))
+
+    def _take_line(self, line: str) -> None:
+        self.has_seen_a_reset |= self.tells_of_a_reset(line)
+        if self._follows_a_crash and any(words in line for words in self._words.no_device):
+            # The crash may be a reset with no line, and this one would clear the test of it.
+            self.gpu_is_gone = True
+        else:
+            self._report(line)
 
     def follow(self, process: WatchedPopen, stderr: IO[Any]) -> None:
         self._files.append(_StderrFile(process, stderr, _Scanner(self)))
@@ -197,6 +226,7 @@ class WatchedPopen(subprocess.Popen):  # type: ignore[type-arg]
         if self.stdin:
             self.stdin.close()
         streams = self._read_to_the_end()
+        self._watch.last_output = streams[0] if isinstance(streams[0], bytes) else b""
         # lit next reads whatever the earlier commands of a pipeline have left, with no limit.
         feeder = self._feeder
         while feeder is not None and self._watch.may_cut_output:

@@ -13,7 +13,9 @@ from .wire import Message
 
 _KEPT_CHARACTERS = 256 << 10
 """Of each end of a test's output."""
+_ABOUT_CASES = {"cases_not_run", "suspect_case"}
 _OWN_FIELDS = {"code", "output", "elapsed", "start", "pid", "metrics", "microResults", "cases"}
+_OWN_FIELDS |= _ABOUT_CASES
 _USUAL = {"attempts": 1, "max_allowed_attempts": 1, "test_updater_outputs": [None]}
 
 
@@ -25,6 +27,7 @@ def describe_test(test: Any) -> Message:
     if cases is not None:
         message["cases"] = [{"path": c.path_in_suite, "result": _describe(c.result)} for c in cases]
         message["failed"] = any(case.isFailure() for case in cases)
+        message.update({k: v for k, v in vars(test.result).items() if k in _ABOUT_CASES})
     return message
 
 

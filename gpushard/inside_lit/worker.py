@@ -19,9 +19,10 @@ import lit.TestRunner
 import lit.worker
 
 from . import manifest, results, tree
-from .commands import Watch, WatchedPopen, by_stem
+from .commands import FaultWords, Watch, WatchedPopen, by_stem
 from .gpu_lookout import GpuLookout
 from .gpu_tools import GpuTools, Rewritten
+from .gtest_shards import ShardAttempt, is_stock_shard
 from .hidden_failures import excused_itself, may_swallow_a_failure
 from .timers import Timers
 from .tool_calls import LIT_PREFIX
@@ -41,7 +42,9 @@ class Workshop:
     def __init__(self, tests: list[Any], lit_config: Any, setup: Message) -> None:
         self.tests = tests
         self.lit_config = lit_config
-        self.markers = by_stem(setup["fault_markers"])
+        self.fault_words = FaultWords(
+            by_stem(setup["fault_markers"]), setup["reset_words"], setup["no_device_words"]
+        )
         self.device_files: list[str] = setup["device_files"]
         self.scratch: str = setup["scratch"]
         self.run_tag = os.path.basename(self.scratch)
@@ -111,7 +114,7 @@ class _Worker:
         lit_config = self._workshop.lit_config
         test = _private_copy(self._workshop.tests[command["test"]])
         watch = Watch.current = Watch(
-            self._workshop.markers, self._report_line, self._lookout.hurry
+            self._workshop.fault_words, self._report_line, self._lookout.hurry
         )
         # Other formats parse what their commands print, so they get all of it.
         watch.may_cut_output = isinstance(test.config.test_format, lit.formats.ShTest)
@@ -122,6 +125,9 @@ class _Worker:
         if test.gtest_json_file is not None:
             with contextlib.suppress(OSError):
                 os.remove(test.gtest_json_file)  # An attempt that was killed may have left it.
+        if is_stock_shard(test):
+            notes = os.path.join(self._workshop.scratch, f"shard-{command['test']}.txt")
+            test.config.test_format = ShardAttempt(test, lit_config, watch, notes)
 
         if not (self._workshop.tools and _is_plain_shell_test(test, lit_config)):
             self._take_slot(attempt)

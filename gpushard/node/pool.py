@@ -7,6 +7,7 @@ from functools import partial
 
 import msgspec
 
+from gpushard.devices.faults import NO_DEVICE_WORDS, RESET_WORDS
 from gpushard.devices.interface import Devices
 from gpushard.model import events
 from gpushard.model.commands import Command, StartPool
@@ -85,6 +86,8 @@ class Pool:
             {
                 "environment": pin,
                 "fault_markers": list(devices.fault_markers) if devices.selected else [],
+                "reset_words": RESET_WORDS,
+                "no_device_words": NO_DEVICE_WORDS,
                 "device_files": list(devices.device_files),
                 "gpu_tools": setup.gpu_tools,
                 "scratch": family.scratch,
