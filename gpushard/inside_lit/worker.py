@@ -118,6 +118,7 @@ class _Worker:
         )
         # Other formats parse what their commands print, so they get all of it.
         watch.may_cut_output = isinstance(test.config.test_format, lit.formats.ShTest)
+        test.gpushard_watch = watch  # For `Pytest()`, which has its own copy of these modules.
         attempt = self._attempt = _Attempt(command, watch)
         self._timers.limit = manifest.timeout_of(test, lit_config)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, (TIMEOUT_SIGNAL, ABORT_SIGNAL))

@@ -65,6 +65,22 @@ def cases_of(record: Iterable[Message], ending: PytestExit) -> dict[str, PytestC
     return cases
 
 
+def has_crashed(record: list[Message]) -> bool:
+    """Whether the process ended inside a case, and not by pytest's own decision."""
+    steps = [entry["event"] for entry in record if entry["event"] in ("start", "finish", "end")]
+    return steps[-1:] == ["start"]
+
+
+def failures_left(record: list[Message], cases: Iterable[PytestCase]) -> int | None:
+    """How many more cases may fail under the `-x` or `--maxfail` of this process, if it has one."""
+    limit = next((entry["max_failures"] for entry in record if entry["event"] == "collected"), 0)
+    return max(0, limit - sum(case.code in _FAILURES for case in cases)) if limit else None
+
+
+def never_ran(cases: dict[str, PytestCase]) -> list[str]:
+    return [name for name, case in cases.items() if case.code == "SKIPPED"]
+
+
 def _name(node_id: str) -> str:
     return node_id.partition("::")[2]
 

@@ -17,7 +17,15 @@ import lit.util
 
 from .. import manifest
 from ..wire import Message
-from .cases import WHOLE_FILE, PytestCase, PytestExit, cases_of
+from .cases import (
+    WHOLE_FILE,
+    PytestCase,
+    PytestExit,
+    cases_of,
+    failures_left,
+    has_crashed,
+    never_ran,
+)
 
 _PLUGIN_DIRECTORY = os.path.join(os.path.dirname(os.path.abspath(__file__)), "plugin")
 
@@ -66,15 +74,15 @@ class Pytest(lit.formats.base.TestFormat):  # type: ignore[misc]
         root, file = test.suite.source_root, os.path.join(".", *test.path_in_suite)
         # pytest's default capture would swallow the runtime's last line when the process aborts.
         command = [*self._start(test.config), *self._options, "--capture=sys", file]
-        record, ending = _run(command, root, test.config, manifest.timeout_of(test, lit_config))
-        cases = cases_of(record, ending)
-        output = f"$ cd {shlex.quote(root)} && {shlex.join(command)}\n{_account(ending)}"
+        cases, endings = _run_file(command, test, manifest.timeout_of(test, lit_config))
+        accounts = "\nThe remaining cases, in a new process:\n".join(map(_account, endings))
+        output = f"$ cd {shlex.quote(root)} && {shlex.join(command)}\n{accounts}"
         if not cases:
             return lit.Test.Result(lit.Test.UNSUPPORTED, output)
         parts = [_as_test(test, name, case) for name, case in cases.items()]
         code = lit.Test.FAIL if any(part.isFailure() for part in parts) else lit.Test.PASS
-        result = lit.Test.Result(lit.Test.TIMEOUT if ending.timeout else code, output)
-        result.cases = parts
+        result = lit.Test.Result(lit.Test.TIMEOUT if endings[-1].timeout else code, output)
+        result.cases, result.cases_not_run = parts, len(never_ran(cases))
         return result
 
     def _start(self, config: Any) -> list[str]:
@@ -128,6 +136,31 @@ def _path_in_suite(path: str, root: str) -> list[str]:
     return parts
 
 
+def _run_file(
+    command: list[str], test: Any, timeout: int
+) -> tuple[dict[str, PytestCase], list[PytestExit]]:
+    """After each crash, the cases that are left run in a new process."""
+    watch = getattr(test, "gpushard_watch", None)  # Plain lit has none.
+    root, config = test.suite.source_root, test.config
+    record, ending = _run(command, root, config, timeout)
+    latest = cases_of(record, ending)
+    cases, endings = dict(latest), [ending]
+    while has_crashed(record) and never_ran(latest) and not ending.timeout:
+        allowed = failures_left(record, latest.values())
+        if allowed == 0 or (watch and not watch.go_on()):
+            break
+        with tempfile.NamedTemporaryFile("w", prefix="pytest-cases-") as file:
+            print(json.dumps(never_ran(latest)), file=file, flush=True)
+            options = [f"--gpushard-only={file.name}", f"--maxfail={allowed or 0}"]
+            record, ending = _run([*command, *options], root, config, timeout)
+        if watch and watch.gpu_is_gone:
+            break
+        latest = cases_of(record, ending)
+        cases.update(latest)
+        endings.append(ending)
+    return cases, endings
+
+
 def _run(
     command: list[str], root: str, config: Any, timeout: int
 ) -> tuple[list[Message], PytestExit]:
@@ -155,5 +188,6 @@ def _account(ending: PytestExit) -> str:
 def _as_test(file: Any, name: str, case: PytestCase) -> Any:
     path = file.path_in_suite if name == WHOLE_FILE else (*file.path_in_suite, name)
     test = lit.Test.Test(file.suite, path, file.config)
-    test.result = lit.Test.Result(getattr(lit.Test, case.code), case.output, case.seconds)
+    output = "Not run: pytest ended before this case" if case.code == "SKIPPED" else case.output
+    test.result = lit.Test.Result(getattr(lit.Test, case.code), output, case.seconds)
     return test

@@ -1,5 +1,9 @@
 """A pytest suite on simulated GPUs."""
 
+import pytest
+
+from gpushard.simulator.scenario import ResetStyle
+
 KERNELS = """
     import subprocess, sys
     sys.path.insert(0, {runtime!r})
@@ -47,6 +51,31 @@ def test_files_are_pinned_and_a_hang_is_survived(project, make_node, gpushard):
     record = node.record()
     assert incident["gpu"] == record.resets[0].gpu
     assert {use.visible for use in record.uses} == {(0,), (1,)}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mute", [False, True])
+def test_a_reset_is_not_taken_for_a_crash(project, make_node, gpushard, mute):
+    node = make_node(resets=ResetStyle(mute=mute, counted=False, window_s=5))
+    project.write(
+        "test_culprit.py",
+        f"""
+        import os, subprocess
+
+        def test_hangs():
+            subprocess.run([{str(node.program)!r}, "culprit", "--hang"])
+            os.abort()
+
+        def test_innocent():
+            subprocess.run([{str(node.program)!r}, "innocent"], check=True)
+        """,
+    )
+
+    run = gpushard.run(project, "--probe-command", node.probe_command, node=node, env=project.env)
+
+    assert run.status == 1, run
+    assert run.summary["quarantined_tests"] == ["py :: test_culprit.py"]
+    assert (len(node.record().resets), run.summary["not_run"]) == (3, 1)
 
 
 def test_a_skip_that_a_reset_caused_is_run_again(project, make_node, gpushard):

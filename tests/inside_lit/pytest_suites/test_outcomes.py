@@ -123,23 +123,71 @@ def test_a_process_that_ends_early_or_badly_fails(project, gpushard):
     assert verdicts(run) == {
         "test_crash.py/test_a": "PASS",
         "test_crash.py/test_b": "FAIL",
+        "test_crash.py/test_c": "PASS",
         "test_quits.py/test_a": "PASS",
         "test_quits.py/test_b": "FAIL",
+        "test_quits.py/test_c": "PASS",
         "test_import.py": "FAIL",
         "test_exit.py/test_a": "PASS",
         "test_exit.py": "FAIL",
     }
-    assert re.search(r"Skipped *: 2\b", run.stdout)
+    assert run.summary["not_run"] == 0
     assert "last words" in run.junit.find(".//testcase[@name='test_b']/failure").text
 
 
+@pytest.mark.parametrize(
+    ("options", "codes"),
+    [
+        ("", ["PASS", "FAIL", "FAIL", "FAIL", "PASS"]),
+        ("-x", ["PASS", "FAIL"]),
+        ("--maxfail=3", ["PASS", "FAIL", "FAIL", "FAIL"]),
+    ],
+)
+def test_cases_run_after_each_crash_until_too_many_fail(project, gpushard, options, codes):
+    project.configure(repr(f"pytest {options}"))
+    project.write(
+        "test_all.py",
+        """
+        import os
+        def test_0(): pass
+        def test_1(): os._exit(1)
+        def test_2(): os._exit(1)
+        def test_3(): assert False
+        def test_4(): pass
+        """,
+    )
+
+    run = gpushard.run(project, env=project.env)
+
+    assert run.status == 1, run
+    assert verdicts(run) == {f"test_all.py/test_{n}": code for n, code in enumerate(codes)}
+    left = 5 - len(codes)
+    assert run.summary["not_run"] == left
+    assert f"1 finished, {left} not run" in run.stdout
+    reasons = [skip.get("message") for skip in run.junit.iter("skipped")]
+    assert reasons == ["Not run: pytest ended before this case"] * left
+
+
+def test_xdist_starts_no_workers(project, gpushard):
+    project.write("pytest.ini", "[pytest]\naddopts = -p xdist.plugin -n auto --dist loadfile\n")
+    project.write("test_a.py", "def test_a(worker_id): assert worker_id == 'master'\n")
+
+    run = gpushard.run(project, env=project.env)
+
+    assert (run.status, verdicts(run)) == (0, {"test_a.py/test_a": "PASS"}), run
+
+
 def test_a_timeout_names_the_case(project, gpushard):
-    project.write("test_slow.py", "import time\ndef test_a(): pass\ndef test_b(): time.sleep(99)\n")
+    project.write(
+        "test_slow.py",
+        "import time\ndef test_a(): pass\ndef test_b(): time.sleep(99)\ndef test_c(): pass\n",
+    )
 
     run = gpushard.run(project.path / "test_slow.py", "--lit-args=--timeout=6", env=project.env)
 
     assert run.status == 1, run
     assert verdicts(run) == {"test_slow.py/test_a": "PASS", "test_slow.py/test_b": "TIMEOUT"}
+    assert run.summary["not_run"] == 1
 
 
 def test_a_suite_that_pytest_cannot_load_is_refused(project, gpushard):

@@ -6,8 +6,8 @@ It runs under the interpreter of the user's pytest, and imports nothing else of 
 from __future__ import annotations
 
 import os
-from json import dumps
-from typing import Any
+from json import dumps, load
+from typing import Any, Iterator
 
 import pytest
 
@@ -15,6 +15,7 @@ import pytest
 def pytest_addoption(parser: Any) -> None:
     parser.addoption("--gpushard-record", metavar="FILE", help="used by gpushard")
     parser.addoption("--gpushard-list", action="store_true", help="used by gpushard")
+    parser.addoption("--gpushard-only", metavar="FILE", help="used by gpushard")
     _leave_python_path()
 
 
@@ -27,10 +28,17 @@ def _leave_python_path() -> None:
             os.environ["PYTHONPATH"] = theirs
 
 
+@pytest.hookimpl(hookwrapper=True)
+def pytest_cmdline_main(config: Any) -> Iterator[None]:
+    """Workers of xdist would multiply the jobs on a GPU. As a wrapper, this runs before xdist."""
+    if hasattr(config.option, "numprocesses"):
+        vars(config.option).update(numprocesses=0, dist="no", distload=False, tx=[])
+    yield
+
+
 def pytest_configure(config: Any) -> None:
-    if not hasattr(config, "workerinput"):  # A worker of xdist reports through its controller.
-        role = _FileLister if config.option.gpushard_list else _CaseRecorder
-        config.pluginmanager.register(role(config.option.gpushard_record))
+    role = _FileLister if config.option.gpushard_list else _CaseRecorder
+    config.pluginmanager.register(role(config.option.gpushard_record))
 
 
 class _Recorder:
@@ -65,8 +73,16 @@ class _FileLister(_Recorder):
 
 
 class _CaseRecorder(_Recorder):
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, config: Any, items: list[Any]) -> None:
+        if config.option.gpushard_only:
+            with open(config.option.gpushard_only, "rb") as file:
+                names = set(load(file))
+            items[:] = [item for item in items if item.nodeid.partition("::")[2] in names]
+
     def pytest_collection_finish(self, session: Any) -> None:
-        self.write("collected", ids=[item.nodeid for item in session.items])
+        ids = [item.nodeid for item in session.items]
+        self.write("collected", ids=ids, max_failures=session.config.option.maxfail)
 
     def pytest_collectreport(self, report: Any) -> None:
         if not report.passed:
