@@ -12,7 +12,16 @@ from pathlib import Path
 import click
 import psutil
 
-from benchmarks import cluster, durations, history, overhead, recovery, scheduling, triage
+from benchmarks import (
+    cluster,
+    durations,
+    history,
+    overhead,
+    pytest_command,
+    recovery,
+    scheduling,
+    triage,
+)
 from benchmarks.framework import Bench, Benchmark, Figure, WrongRun
 from gpushard import __version__
 from gpushard.model.errors import InputError
@@ -37,6 +46,9 @@ BENCHMARKS: dict[str, Benchmark] = {
         history.record,
         history.nights,
         history.kept_apart,
+        pytest_command.pytest_durations,
+        pytest_command.pytest_trivial,
+        pytest_command.pytest_hang,
     )
 }
 _HEADER = """\

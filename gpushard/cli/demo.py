@@ -16,10 +16,11 @@ def command(with_pytest: bool) -> int:
     """Run a generated suite on simulated GPUs, one of which hangs."""
     started = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
     run_dir = Path(RUNS_DIRECTORY, f"demo-{started}-{os.getpid()}")
+    without_us = "xdist would fail them all" if with_pytest else "That would end plain lit"
     click.echo(
         f"[gpushard] demo: {TESTS} generated tests on {GPUS} simulated GPUs. No real GPU is used.\n"
         f"[gpushard] demo: GPU {HANGING_GPU} will hang once, and its reset will abort every "
-        f"running test. {'xdist would fail them all' if with_pytest else 'That would end plain lit'}."
+        f"running test. {without_us}."
     )
     status = run_demo(run_dir, with_pytest=with_pytest)
     if status == 0:

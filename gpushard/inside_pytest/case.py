@@ -35,6 +35,7 @@ class RunningCase:
         said = "\n".join([*map(_chain, self.errors), printed])
         for report in self.reports:
             report.sections = [(title, _bounded(text)) for title, text in report.sections]
+        statuses = (getattr(error, "returncode", None) for error in self.errors)  # Of a subprocess.
         is_eventful = any(not report.passed for report in self.reports)
         return {
             "type": "CaseRan",
@@ -49,6 +50,7 @@ class RunningCase:
             "has_begun": self.has_begun,
             "is_eventful": is_eventful and self.has_begun,
             "is_assertion": all(isinstance(error, AssertionError) for error in self.errors),
+            "statuses": [s for s in statuses if isinstance(s, int)],
             "lines": _marked_lines(said, markers),
             "fixture_seconds": [round(self.session_seconds, 4), round(self.module_seconds, 4)],
         }

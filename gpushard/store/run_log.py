@@ -296,9 +296,8 @@ class RunLog:
                     ended.suspect_case = record.result.suspect_case
                     ended.fixture_seconds = sum(record.fixture_seconds) or 0.0
             case events.WorkerCame() if record.attempt in start.running:
-                start.running[record.attempt].waited_seconds = (
-                    now - start.running[record.attempt].began
-                )
+                attempt = start.running[record.attempt]
+                attempt.waited_seconds = now - attempt.began
             case decisions.Finalized():
                 attempt = start.attempts[record.attempt]
                 attempt.file_digest = attempt.file_digest or record.file_digest
@@ -428,9 +427,8 @@ def _overruled(result: Result, overruling: decisions.Overruling, guilty: tuple[s
         for case in result.cases or ()
     ]
     output = f"{overruling.reason}\n\n{result.output}"
-    return replace(
-        result, code=overruling.code, failed=True, output=output, cases=cases if guilty else None
-    )
+    result = replace(result, cases=cases if guilty else None, reports="")
+    return replace(result, code=overruling.code, failed=True, output=output)
 
 
 def _close_spans(attempt: Attempt, now: float) -> None:

@@ -237,9 +237,11 @@ class PytestPool:
     def _case_ran(self, worker: PytestWorker, ran: CaseRan) -> None:
         attempt = worker.attempt
         assert attempt is not None
-        if self._read_faults(ran.lines, attempt.attempt):
+        held = self._held.get(worker)
+        # What a control meets, such as a closed GPU, says nothing of the case before it.
+        if self._read_faults(ran.lines, None if held else attempt.attempt):
             worker.is_stale = True
-        if (held := self._held.get(worker)) is not None:
+        if held is not None:
             self._control_ran(worker, attempt, held, ran)
             return
         if attempt.control and ran.is_eventful and not ran.lines and not worker.is_new_to_it:
@@ -285,7 +287,7 @@ class PytestPool:
             events.AttemptEnded(
                 attempt.attempt,
                 result,
-                statuses=(int(result.failed),) * has_status,
+                statuses=(int(result.failed), *ran.statuses) * has_status,
                 hides_failures=ran.is_eventful and not result.failed,
                 programs=_PROGRAMS,
                 file_digest=ran.file_digest,

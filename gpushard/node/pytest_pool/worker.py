@@ -44,6 +44,7 @@ class CaseRan(Struct, tag=True):
     is_eventful: bool
     """It failed, also in an earlier try or as expected, or skipped something as it ran."""
     is_assertion: bool
+    statuses: list[int]
     lines: list[str]
     """Those that hold a fault marker."""
     fixture_seconds: tuple[float, float]

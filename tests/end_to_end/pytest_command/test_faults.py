@@ -23,8 +23,8 @@ def test_a_crash_fails_its_case_with_the_runtimes_line_and_the_stack(make_projec
             finally: os.abort()
         def test_exits(): pytest.exit("enough")
         def test_fails(gpu): gpu("--fail")
+        def test_sound(gpu): gpu()
     """
-        + SOUND.format(3)
     )
     run = project.run(expect=1)
     assert bad(run) == dict.fromkeys(("test_crashes", "test_exits", "test_fails"), "FAIL"), run
@@ -77,7 +77,8 @@ def test_a_hang_voids_what_it_spoiled_also_a_skip_or_an_xfail(make_project, rese
     project.cases("""
         import subprocess
         PROGRAM = os.environ["GPUSHARD_SYSROOT"] + "/bin/mlir-runner"
-        def use(*words): subprocess.run([PROGRAM, *words, "--tries", "1", "--barrier", "3"], check=True)
+        def use(*words):
+            subprocess.run([PROGRAM, *words, "--tries", "1", "--barrier", "3"], check=True)
 
         def test_hangs(): use("hangs", "--hang", "--hold", "0.2")
         def test_skips():
@@ -146,9 +147,7 @@ def test_the_suites_own_timeout_does_not_fail_a_case_behind_a_wedge(make_project
 def test_a_case_that_needs_the_whole_memory_gets_it(make_project):
     project = make_project(1)
     project.node.set_free_memory(0, 100)
-    project.cases(
-        "@pytest.mark.parametrize('n', range(2))\ndef test_a(gpu, n): gpu('--memory', 80, '--hold', 1)"
-    )
+    project.cases("def test_a(gpu): gpu('--memory', 80, '--hold', 1)\ntest_b = test_a")
     assert totals(project.run(jobs=2).stdout) == {"passed": 2}
 
 

@@ -73,6 +73,7 @@ def test_every_outcome_and_name_is_pytests(make_project, release):
         "sub/test_a.py", EVERY_OUTCOME.replace("import unittest", "import os, pytest, unittest")
     )
     project.cases("pytest.skip('not here', allow_module_level=True)", "test_absent.py")
+    project.write("pytest.ini", "junit_family = xunit1\n", "a")  # It has properties.
     project.cases("def test_left_out(): pass", "test_b.py")
     arguments = "-k", "not left_out", "--doctest-modules", "-ra", "--durations=1", "-vv"
     plain = project.plain(*arguments, "--junitxml=plain.xml")
@@ -200,7 +201,7 @@ def test_the_usual_plugins_work_together(make_project):
     assert totals(run.stdout) == {"failed": 2, "passed": 2, "rerun": 1}, run
     assert "note: pytest's -n auto is overridden" in run.stdout and "n=10" in run.stdout
     assert sorted(run.verdicts.values()) == ["FAIL", "FLAKYPASS", "PASS", "TIMEOUT"]
-    assert re.search(r"def test_slow.*\nE +Failed: Timeout", run.stdout)
+    assert re.search(r"def test_slow.*\n.*\nE +Failed: Timeout", run.stdout)
 
 
 def test_our_options_stand_anywhere_and_a_shared_name_stays_pytests(make_project):

@@ -87,8 +87,9 @@ def test_a_conftest_cannot_move_cases_to_another_card(make_project):
         """
         import os
         def pin():
+            number = os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]
             for name in ("HIP", "CUDA", "ROCR"):
-                os.environ[f"{name}_VISIBLE_DEVICES"] = os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]
+                os.environ[f"{name}_VISIBLE_DEVICES"] = number
         pin()
         @pytest.fixture(autouse=True)
         def again(): pin()
