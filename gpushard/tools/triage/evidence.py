@@ -65,11 +65,33 @@ class Failure:
     timeout_s: int | None = None
     empty_filecheck: bool = False
     fault: LoggedFault | None = None
+    by_pytest: bool = False
+    error: str = ""
+    """The first line of pytest's exception."""
+    crashed: bool = False
+    """Its xdist worker died."""
+    follows: str | None = None
+    """The case that had spoiled its process."""
+
+
+@dataclass
+class PytestFacts:
+    """What a pytest run shows beyond what a lit run does."""
+
+    xdist: bool = False
+    stop: str | None = None
+    """Why it stopped early, in its own words."""
+    death: str | None = None
+    """What ended its process: a signal's name, or `timeout`."""
+    case: str | None = None
+    """The case that was running where its output ends."""
+    aborts: int = 0
+    all_skipped: bool = False
 
 
 @dataclass
 class Summary:
-    """The counts with which lit ends."""
+    """The counts with which lit ends. That of pytest only marks the end."""
 
     line: int
     discovered: int | None = None
@@ -86,10 +108,12 @@ class Summary:
 
 @dataclass
 class LoggedRun:
-    """One lit process, or one gpushard run."""
+    """One lit or pytest process, or one gpushard run."""
 
     tags: tuple[str, ...]
     depth: int
+    line: int
+    """Where it begins."""
     has_header: bool = False
     total: int | None = None
     counter: int = 0
@@ -102,6 +126,7 @@ class LoggedRun:
     broken_pipes: bool = False
     last_fault: LoggedFault | None = None
     counter_at_fault: int = 0
+    pytest: PytestFacts | None = None
     # What gpushard itself says.
     by_gpushard: bool = False
     announced: bool = False
@@ -133,6 +158,10 @@ class Evidence:
     """The tags of the shards that the driver ended because another had failed."""
     damaged: bool = False
     """The gzip data broke off."""
+
+    def add_failure(self, name: str, failure: Failure) -> None:
+        if len(self.failures) < MOST_FAILURES:
+            self.failures.setdefault(name, failure)
 
     def add_fault(self, fault: LoggedFault) -> None:
         if len(self.faults) < MOST_FAULTS:

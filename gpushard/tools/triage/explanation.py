@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gpushard.model.gpus import FaultClass
 from gpushard.reports.wording import counted
+from gpushard.tools.triage import pytest_words
 from gpushard.tools.triage.evidence import (
     MOST_FAILURES,
     Evidence,
@@ -96,17 +97,24 @@ def _failed(evidence: Evidence, run: LoggedRun | None) -> Story:
             "Run each test that saw the fault alone. One that faults again is the cause;\n"
             "one that passes was probably a bystander."
         )
-    if aborted := next(filter(fatal_fault, evidence.runs), None):
+    if spoilers := pytest_words.spoilers(evidence):
+        headline += f" {spoilers.total():,} of them only followed {listed(list(spoilers))}."
+    died = (r for r in evidence.runs if fatal_fault(r) or (r.pytest and r.pytest.death))
+    if aborted := next(died, None):
         headline += f" {_unfinished(evidence, aborted).headline}"
     if len(witnesses) < len(failures) or not steps:
-        steps.append("Read the output of the first failure, then run it alone: lit -v PATH")
+        alone = "pytest NODE_ID" if run and run.pytest else "lit -v PATH"
+        steps.append(f"Read the output of the first failure, then run it alone: {alone}")
+    crashed = any(failure.crashed for failure in failures.values())
+    if run and run.pytest and not run.by_gpushard and (witnesses or spoilers or aborted or crashed):
+        steps.append(pytest_words.RUN_WITH_GPUSHARD)
     if any(failure.code == "TIMEOUT" for failure in failures.values()):
         steps.append(f"A GPU can hang with no message: look for a reset in {_KERNEL_LOG}.")
     return Story(headline, steps)
 
 
 def _gpushard_ending(run: LoggedRun) -> Story:
-    resume = _command("run --resume", run)
+    resume = _resume_command(run)
     steps = {
         "infrastructure": f"With the same options, finish the run on another machine: {resume}",
         "interrupted": f"With the same options, finish the run: {resume}",
@@ -123,14 +131,23 @@ def _command(words: str, run: LoggedRun) -> str:
     return f"gpushard {words} {shlex.quote(run.directory) if run.directory else 'RUN_DIR'}"
 
 
+def _resume_command(run: LoggedRun) -> str:
+    return _command("pytest --resume" if run.pytest else "run --resume", run)
+
+
 def _unfinished(evidence: Evidence, run: LoggedRun) -> Story:
     who = run_name(run)
-    after = f" after {how_far(run_progress(run))}" if run.total else ""
+    after = f" after {how_far(run_progress(run))}" if run.total or run.counter else ""
     again = "Run the suite again."
     if run.by_gpushard:
-        again = f"With the same options, finish the run: {_command('run --resume', run)}"
+        again = f"With the same options, finish the run: {_resume_command(run)}"
     if fault := fatal_fault(run):
         return _ended_by_fault(run, fault, after)
+    if death := pytest_words.death(run, after):
+        steps = [f"Look for a GPU reset in {_KERNEL_LOG}.", pytest_words.RUN_WITH_GPUSHARD]
+        return Story(death, steps)
+    if run.error and run.pytest:
+        return Story(f"{who} ran no test: {run.error}", ["Correct the arguments or conftest.py."])
     if run.error:
         what = "reported an error" if run.summary else "ran no test"
         return Story(f"{who} {what}: {run.error}", ["Correct the lit config or the test paths."])
@@ -139,10 +156,14 @@ def _unfinished(evidence: Evidence, run: LoggedRun) -> Story:
     if run.stop or (run.summary and run.summary.skipped):
         return Story(f"{who} was interrupted{after}.", [again])
     if run.summary and not run.by_gpushard:
-        headline = "The summary does not count every test: the log is cut, or lit ran with -q."
-        return Story(headline, ["Go by lit's exit status, or get the whole log."])
+        runner, quiet = ("pytest", "-qq") if run.pytest else ("lit", "-q")
+        cause = f"the log is cut, or {runner} ran with {quiet}"
+        steps = [f"Go by {runner}'s exit status, or get the whole log."]
+        return Story(f"The summary does not count every test: {cause}.", steps)
+    if case := pytest_words.in_which_case(run):
+        after += f" ({case.removeprefix(', ')})"
     if Sign.WATCHDOG in evidence.signs:
-        return Story(f"The CI system's time limit ended {who}{after}.", _after_watchdog())
+        return Story(f"The CI system's time limit ended {who}{after}.", _after_watchdog(run))
     if Sign.CANCELLED in evidence.signs:
         return Story(f"The job was cancelled, which ended {who}{after}.", [again])
     if run.broken_pipes or ended_from_outside(evidence, run):
@@ -163,14 +184,15 @@ def _ended_by_fault(run: LoggedRun, fault: LoggedFault, after: str) -> Story:
             f"{run_name(run)} ran no test: a {fault_name(fault)} stopped its config from loading.",
             ["Run on another machine, and check this one: gpushard doctor"],
         )
-    where = "on another machine" if fault.category is FaultClass.DEVICE else "with `gpushard run`"
+    command = "gpushard pytest ARGS" if run.pytest else "gpushard run"
+    where = "on another machine" if fault.category is FaultClass.DEVICE else f"with `{command}`"
     why = (
         "this GPU reported a hardware error"
         if fault.category is FaultClass.DEVICE
         else "it survives a hang and names the suspects"
     )
     return Story(
-        f"A {fault_name(fault)} aborted {run_name(run)}{after}.",
+        f"A {fault_name(fault)} aborted {run_name(run)}{after}{pytest_words.in_which_case(run)}.",
         [
             f"Run the suite again {where}: {why}.",
             f"Look for the driver's account in {_KERNEL_LOG}.",
@@ -178,9 +200,10 @@ def _ended_by_fault(run: LoggedRun, fault: LoggedFault, after: str) -> Story:
     )
 
 
-def _after_watchdog() -> list[str]:
+def _after_watchdog(run: LoggedRun | None = None) -> list[str]:
+    owner = "pytest-timeout" if run and run.pytest else "lit"
     return [
-        "Set lit's --timeout below that limit, so that it names a test that never ends.",
+        f"Set {owner}'s --timeout below that limit, so that it names a test that never ends.",
         f"A GPU can hang with no message: look for a reset in {_KERNEL_LOG}.",
     ]
 
@@ -195,11 +218,11 @@ def _no_deciding_run(evidence: Evidence) -> Story:
         return Story("The log is too damaged or too long to show what decided it.", whole_log)
     if fault := next((fault for fault in evidence.faults if fault.on_the_device), None):
         steps = [f"Look for the driver's account in {_KERNEL_LOG}."]
-        return Story(f"The log shows a {fault_name(fault)}, but no lit run.", steps)
+        return Story(f"The log shows a {fault_name(fault)}, but no test run.", steps)
     if Sign.WATCHDOG in evidence.signs:
-        headline = "The CI system's time limit ended the step. The log shows no lit run."
+        headline = "The CI system's time limit ended the step. The log shows no test run."
         return Story(headline, _after_watchdog())
-    return Story("This is not a test log: it shows no run of lit or gpushard.", whole_log)
+    return Story("This is not a test log: it shows no run of lit, pytest or gpushard.", whole_log)
 
 
 def is_fallout(evidence: Evidence, fault: LoggedFault) -> bool:
@@ -220,7 +243,7 @@ def culprit(evidence: Evidence) -> str | None:
             "That makes a witness: every process on the machine's GPUs reports it."
         )
     unnamed = "Unknown: the log does not name the culprit."
-    if not any(run.results_shown for run in evidence.runs):
+    if not any(run.results_shown and not run.pytest for run in evidence.runs):
         return unnamed
     return f"{unnamed}\nlit names a test only when it ends, so the last one listed is not it."
 
@@ -231,10 +254,14 @@ def fallout(evidence: Evidence) -> Iterator[str]:
     died = [run for run in evidence.runs if not run.summary and not run.by_gpushard]
     if any(run.broken_pipes for run in died):
         yield "BrokenPipeError (broken pipes): lit's workers outlived their parent."
-    if any(map(fatal_fault, died)):
+    if aborted := next(filter(fatal_fault, died), None):
+        runner = "pytest" if aborted.pytest else "lit"
+        if aborted.pytest and aborted.pytest.death == "SIGABRT":
+            yield '"Fatal Python error: Aborted": the GPU runtime aborted pytest.'
         for status in evidence.statuses:
             if signal_of(status) == "SIGABRT":
-                yield f"Exit status {status} (SIGABRT): the GPU runtime aborted lit."
+                yield f"Exit status {status} (SIGABRT): the GPU runtime aborted {runner}."
+    yield from pytest_words.fallout(evidence)
     for fault in evidence.faults:
         if is_fallout(evidence, fault):
             yield f"Calls that failed after the GPU did: {fault.message}"
@@ -274,6 +301,7 @@ def caveats(evidence: Evidence) -> Iterator[str]:
         yield f"Only the first {MOST_FAILURES:,} failed tests are counted."
     if left_out := evidence.verdicts_left_out.total():
         yield f"The counts leave out {counted(left_out, 'run')}; the verdict does not."
+    yield from pytest_words.caveats(evidence)
     summaries = filter(None, map(whole_summary, evidence.runs))
     if any(0 < summary.selected == summary.counts.get("Unsupported") for summary in summaries):
         yield "Every test of a run was unsupported, so it tested nothing. Did it see a GPU?"

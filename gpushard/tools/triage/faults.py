@@ -10,6 +10,7 @@ from gpushard.tools.triage.evidence import (
     MOST_NAMES_A_FAULT,
     Evidence,
     LoggedFault,
+    LoggedRun,
 )
 from gpushard.tools.triage.prefixes import LogLine
 
@@ -26,7 +27,7 @@ _KINDS = {
 _MEMORY_FAULT = re.compile(r"(?i)memory[ _](?:access )?fault|illegal[ _]?(?:memory|address)")
 
 _SAME_EVENT_S = 30
-_SAME_EVENT_RESULTS = 64
+SAME_EVENT_RESULTS = 64
 """Without times: the tests that one reset aborts all report within about a result a worker."""
 _DAY_S = 86_400
 
@@ -49,26 +50,52 @@ def fault_in(line: LogLine, *, in_a_test: bool) -> LoggedFault | None:
     return fault
 
 
-def count_report(event: LoggedFault, report: LoggedFault, witness: str | None) -> None:
-    event.reports += 1
-    if event.node is None:
-        event.node = report.node
-    if witness and witness not in event.witnesses and len(event.witnesses) < MOST_NAMES_A_FAULT:
+def add_witness(event: LoggedFault, witness: str) -> None:
+    if witness not in event.witnesses and len(event.witnesses) < MOST_NAMES_A_FAULT:
         event.witnesses.append(witness)
+
+
+def is_weightier(fault: LoggedFault, earlier: LoggedFault | None) -> bool:
+    return earlier is None or fault.on_the_device
 
 
 class FaultGroups:
     def __init__(self, evidence: Evidence) -> None:
+        self.results = 0
+        """How many results the log has shown so far."""
+        self.last_event: LoggedFault | None = None
+        """The last that was reported outside any test's output, on `last_line`."""
+        self.last_line = 0
         self._evidence = evidence
         self._latest: dict[tuple[str, int | None], tuple[LoggedFault, str | None, int]] = {}
 
-    def event_of(self, report: LoggedFault, results_so_far: int) -> LoggedFault:
+    def read(self, line: LogLine, run: LoggedRun | None, *, in_a_test: bool) -> LoggedFault | None:
+        """Counts the fault that a line reports, if any, and returns its event."""
+        report = fault_in(line, in_a_test=in_a_test)
+        if report is None:
+            return None
+        # gpushard has already counted what happened to its GPUs; the runtime's line adds the node.
+        incidents = reversed(run.incidents.values()) if run else ()
+        event = next((known for known in incidents if known.kind == report.kind), None)
+        if event and in_a_test:
+            return event
+        event = event or self._event_of(report)
+        event.reports += 1
+        if event.node is None:
+            event.node = report.node
+        if not in_a_test:
+            self.last_event, self.last_line = event, line.number
+            if run and is_weightier(event, run.last_fault):
+                run.last_fault, run.counter_at_fault = event, run.counter
+        return event
+
+    def _event_of(self, report: LoggedFault) -> LoggedFault:
         """The event that a report belongs to: one of its kind, on its node, shortly before."""
         for key in ((report.kind, report.node), (report.kind, None)):
             if known := self._latest.get(key):
                 event, clock, results = known
                 same_node = report.node is None or event.node in (None, report.node)
-                recent = _is_recent(clock, report.clock, results_so_far - results)
+                recent = _is_recent(clock, report.clock, self.results - results)
                 # A test's own faults are told apart by their witnesses, not by their times.
                 if same_node and (recent or not report.on_the_device):
                     break
@@ -78,13 +105,13 @@ class FaultGroups:
         if len(self._latest) > MOST_FAULTS:
             self._latest.clear()
         for node in (report.node, None):
-            self._latest[report.kind, node] = (event, report.clock, results_so_far)
+            self._latest[report.kind, node] = (event, report.clock, self.results)
         return event
 
 
 def _is_recent(then: str | None, now: str | None, results_between: int) -> bool:
     if then is None or now is None:
-        return results_between <= _SAME_EVENT_RESULTS
+        return results_between <= SAME_EVENT_RESULTS
     gap_s = (_seconds(now) - _seconds(then)) % _DAY_S
     return min(gap_s, _DAY_S - gap_s) <= _SAME_EVENT_S
 

@@ -41,11 +41,14 @@ class _Unpacked(io.RawIOBase):
 
 
 class LogLines:
-    """The lines that hold one of `markers`, with their numbers, free of colour and stray bytes."""
+    """The numbered lines that hold a marker or the pattern, free of colour and stray bytes."""
 
-    def __init__(self, stream: IO[bytes], markers: Sequence[str]) -> None:
+    def __init__(self, stream: IO[bytes], markers: Sequence[str], pattern: re.Pattern[str]) -> None:
         self._bytes = _Unpacked(stream)
         self._markers = markers
+        # Each costs a pass over the log, and one that holds another finds no further line.
+        needed = [m for m in markers if not any(o != m and o in m for o in markers)]
+        self._patterns = [pattern, *(re.compile(re.escape(marker)) for marker in needed)]
 
     @property
     def damaged(self) -> bool:
@@ -73,13 +76,13 @@ class LogLines:
         yield _cleaned(unfinished + "\n")
 
     def _marked_line_starts(self, block: str) -> set[int]:
-        # One str.find a marker is many times faster than one regular expression for them all.
+        # One search a marker is many times faster than one regular expression for them all.
         starts = set()
-        for marker in self._markers:
-            found = block.find(marker)
-            while found >= 0:
-                starts.add(block.rfind("\n", 0, found) + 1)
-                found = block.find(marker, block.index("\n", found))
+        for pattern in self._patterns:
+            found = pattern.search(block)
+            while found:
+                starts.add(block.rfind("\n", 0, found.start()) + 1)
+                found = pattern.search(block, block.index("\n", found.start()))
         return starts
 
     def _abridged(self, line: str) -> str:

@@ -33,7 +33,7 @@ def fault_name(fault: LoggedFault) -> str:
 
 
 def run_name(run: LoggedRun) -> str:
-    name = "gpushard" if run.by_gpushard else "lit"
+    name = "gpushard" if run.by_gpushard else "pytest" if run.pytest else "lit"
     return f"{name} [{', '.join(run.tags)}]" if run.tags else name
 
 
@@ -43,9 +43,11 @@ def status_name(status: int) -> str:
 
 
 def how_far(progress: LoggedProgress) -> str:
-    if progress.finished is None or progress.total is None:
+    if progress.finished is None:
         return "an unknown number of results"
     at_least = "" if progress.exact else "at least "
+    if progress.total is None:
+        return at_least + counted(progress.finished, "result")
     return f"{at_least}{progress.finished:,} of {counted(progress.total, 'result')}"
 
 
@@ -57,6 +59,10 @@ def why_failed(failure: Failure) -> str:
         parts.append(failure.code)
     elif failure.status:
         parts.append(status_name(failure.status))
+    if failure.crashed:
+        parts.append("its worker crashed")
     if failure.fault:
         parts.append(fault_name(failure.fault))
+    elif failure.error and not failure.crashed and failure.code != "TIMEOUT":
+        parts.append(failure.error)
     return "; ".join(parts) or "no output in the log"

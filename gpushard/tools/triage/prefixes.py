@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 _CLOCK = r"\d\d:\d\d:\d\d"
 _STAMP = rf"(?:\d{{4}}-\d\d-\d\d[T ])?{_CLOCK}(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?"
-_TAG = rf"\[(?=[A-Za-z])(?!drm\]|[^\]]{{0,40}}{_CLOCK})([^\]]{{1,60}})\] "
+_TAG = rf"\[(?=[A-Za-z])(?!drm\]|gw\d+\]|[^\]]{{0,40}}{_CLOCK})([^\]]{{1,60}})\] "
 _OUTPUT = r"# \|(?: |$)|\+{1,4} "
 _PREFIX = "|".join(
     (

@@ -1,113 +1,98 @@
-"""Follows each lit run of a log, line by line, and collects the evidence."""
+"""Hands each line of a log to the reader of the program that printed it."""
 
-import re
-from dataclasses import dataclass
-
-from gpushard.tools.triage import surroundings
-from gpushard.tools.triage.evidence import (
-    LONGEST_TEXT,
-    MOST_FAILURES,
-    MOST_RUNS,
-    Evidence,
-    Failure,
-    LoggedFault,
-    LoggedRun,
-    Sign,
-    SkipCause,
-    Summary,
-)
-from gpushard.tools.triage.faults import FAULT_MARKERS, FaultGroups, count_report, fault_in
+from gpushard.tools.triage import pytest_lines, surroundings
+from gpushard.tools.triage.evidence import Evidence, LoggedRun, Sign
+from gpushard.tools.triage.faults import FAULT_MARKERS
+from gpushard.tools.triage.lit_reader import LIT_MARKERS, LitReader
 from gpushard.tools.triage.prefixes import LogLine, split_prefixes
-from gpushard.tools.triage.verdict import FAILURE_LABELS, GOOD_LABELS, run_verdict
+from gpushard.tools.triage.pytest_session import PytestSession, is_listed
+from gpushard.tools.triage.runs import Cursor, OpenRuns
+from gpushard.tools.triage.verdict import run_verdict
 
-# Every line that a pattern below can match holds one of these. No other line is looked at.
-_LIT_MARKERS = (
-    *(" :: ", "****", "Testing", " Tests", ", skipping remaining", ": fatal: ", "error(s) in"),
-    *("did not ", "Exit Code: ", "exit status: ", "Reached timeout", "is empty.", "% ["),
-    *("Passed", "Failed", "Skipped", "Unsupported", "Excluded", "Unresolved", "Timed Out", "%)"),
+# No line without one of these is looked at.
+MARKERS = (
+    *LIT_MARKERS,
+    *FAULT_MARKERS,
+    *surroundings.SURROUNDING_MARKERS,
+    *pytest_lines.PYTEST_MARKERS,
 )
-MARKERS = (*_LIT_MARKERS, *FAULT_MARKERS, *surroundings.SURROUNDING_MARKERS)
 
-_GOOD_CODES = ("PASS", "FLAKYPASS", "XFAIL", "UNSUPPORTED", "SKIPPED", "EXCLUDED", "FIXED")
-_FAILURE_CODES = tuple(FAILURE_LABELS.values())
-# A progress bar may precede one of lit's own codes; a suite's custom code must open the line.
-_CODE = re.compile(rf"(^[A-Z_]{{2,30}}|{'|'.join(_GOOD_CODES + _FAILURE_CODES)}): ")
-_COUNTER = re.compile(r"\((\d{1,9}) of (\d{1,9})(?:, \d+ of \d+ attempts)?\)")
-_HEADER = re.compile(r"-- Testing: (\d{1,9})(?: of \d+)? tests, ")
-_PROGRESS_BAR = re.compile(r"Testing:(?: +\d|$)|\d{1,3}% \[[=-]{5}")
-_BANNER = re.compile(r"\*{4} TEST '(.{1,2000})' FAILED \*{4}")
-_END_OF_OUTPUT = "*" * 20
-_LIST = re.compile(r"([A-Z][A-Za-z ]{1,40}) Tests \((\d{1,9})\):")
-_DISCOVERED = re.compile(r"Total Discovered Tests: (\d{1,9})")
-_COUNT = re.compile(r"([A-Z][A-Za-z ]{0,40}?) *: +(\d{1,9})( \([\d.]+%\))?")
-_ERROR = re.compile(
-    r"\S{1,100}: .{1,400}?:\d+: (fatal: .*)"
-    r"|(error: (?:did not discover any tests|filter did not match any tests)[^.]*)"
-    r"|(\d+ error\(s\) in tests)"
-)
-_STATUS = re.compile(r"(?:Exit Code|(?:# )?error: command failed with exit status): (-?\d{1,3})")
-_TIMEOUT = re.compile(r"Reached timeout of (\d{1,9}) seconds")
-_EMPTY_FILECHECK = re.compile(r"FileCheck error: '.{1,200}' is empty\.")
-_SHARD_TAG = re.compile(r"GPU \d{1,4}")
-_SUMMARY_LINES = 60
-"""Counts further than this from the summary's start are another program's."""
-
-
-@dataclass
-class _Cursor:
-    """Where the reader is within a run."""
-
-    run: LoggedRun
-    test: str | None = None
-    """The last test named."""
-    in_output: bool = False
-    """Whether the lines are that test's output."""
-    list_code: str = ""
-    names_to_come: int = 0
+_LINES_TO_OUTPUT = 4
+"""With -a, what starts this close to a result is that test's output."""
 
 
 class Reader:
     def __init__(self) -> None:
         self.evidence = Evidence()
-        self._cursors: dict[tuple[str, ...], _Cursor] = {}
-        self._fault_groups = FaultGroups(self.evidence)
-        self._results = 0
+        self._runs = OpenRuns(self.evidence)
+        self._lit = LitReader(self._runs)
+        self._stack: list[LogLine] = []
+        """The lines that matter of a crash that is not known to be pytest's."""
+
+    def finish(self) -> None:
+        for session in self._runs.sessions.values():
+            session.finish()
 
     def read(self, number: int, raw: str) -> None:
         line = split_prefixes(number, raw)
-        cursor = self._cursor_at(line.tags)
+        source = self._runs.source(line.tags)
+        cursor, session = self._runs.cursors.get(source), self._runs.sessions.get(source)
+        if session and session.in_reports:
+            if not (session.run.by_gpushard and self._read_driver(line)):
+                session.read(line)
+            return
         # A test's output may hold anything, even another lit's results.
         quoted = cursor is not None and cursor.in_output and line.depth > cursor.run.depth
-        if not quoted and (self._read_result(line, cursor) or self._read_driver(line)):
+        if not quoted and (self._lit.read_result(line, cursor) or self._read_driver(line)):
             return
         if cursor and cursor.in_output:
-            self._read_output(line, cursor, quoted=quoted)
-        elif not (self._read_start(line, cursor) or self._read_ending(line, cursor)):
+            self._lit.read_output(line, cursor, quoted=quoted)
+        elif not (
+            self._lit.read_start(line, cursor)
+            or self._read_pytest(line, cursor, session)
+            or self._lit.read_ending(line, cursor)
+        ):
             sign = surroundings.read_ci_line(self.evidence, line)
             if cursor and sign is Sign.BROKEN_PIPE:
                 cursor.run.broken_pipes = True
-            self._read_fault(line, cursor)
+            if session and not session.ended and _is_later(session.run, cursor):
+                session.read_fault(line)
+            else:
+                self._lit.read_fault(line, cursor)
 
-    def _cursor_at(self, tags: tuple[str, ...]) -> _Cursor | None:
-        return self._cursors.get(self._source(tags))
+    def _read_pytest(
+        self, line: LogLine, cursor: Cursor | None, session: PytestSession | None
+    ) -> bool:
+        text = line.text
+        if session and not session.is_over_at(text):
+            return session.read(line)
+        if not (pytest_lines.opens_a_run(text) or (session is None and is_listed(text))):
+            return self._read_crash(line)
+        if cursor and _follows_a_result(line, cursor):
+            cursor.in_output = True
+            return True
+        if cursor and _awaits_pytest(cursor.run):
+            run = cursor.run
+        else:
+            tags = line.tags if pytest_lines.HEADER.match(text) else self._runs.source(line.tags)
+            self._runs.add_run(run := LoggedRun(tags, line.depth, line.number))
+        return self._runs.begin_session(run).read(line)
 
-    def _source(self, tags: tuple[str, ...]) -> tuple[str, ...]:
-        """The tags of a shard or a branch. Those that never opened a run belong to the text."""
-        while tags and tags not in self._cursors and not _SHARD_TAG.fullmatch(tags[-1]):
-            tags = tags[:-1]
-        return tags
-
-    def _begin_run(self, line: LogLine, tags: tuple[str, ...] | None = None) -> _Cursor:
-        tags = self._source(line.tags) if tags is None else tags
-        runs = self.evidence.runs
-        if len(runs) >= MOST_RUNS:
-            left_out = runs.pop(MOST_RUNS // 2)
-            self.evidence.verdicts_left_out[run_verdict(left_out)] += 1
-            if (open_run := self._cursors.get(left_out.tags)) and open_run.run is left_out:
-                del self._cursors[left_out.tags]
-        cursor = self._cursors[tags] = _Cursor(LoggedRun(tags, line.depth))
-        runs.append(cursor.run)
-        return cursor
+    def _read_crash(self, line: LogLine) -> bool:
+        """With -q, pytest may die before it prints a line. Only the stack shows that it ran."""
+        if "Fatal Python error" in line.text:
+            self._stack = [line]
+        elif self._stack and (frame := pytest_lines.FRAME.match(line.text)):
+            if frame["function"].startswith("test") or "/execnet/" in frame["file"]:
+                self._stack[2:] = [line]
+            elif "/_pytest/" in frame["file"]:
+                run = LoggedRun(self._runs.source(line.tags), line.depth, line.number)
+                self._runs.add_run(run)
+                session = self._runs.begin_session(run)
+                for earlier in self._stack:
+                    session.read(earlier)
+                self._stack = []
+        return False
 
     def _read_driver(self, line: LogLine) -> bool:
         """The lines of gpushard and of rocMLIR's driver."""
@@ -117,154 +102,52 @@ class Reader:
             return True
         if speaker != surroundings.GPUSHARD_TAG:
             return False
-        cursor = self._cursor_at(line.tags[:-1])
+        cursor = self._runs.cursor_at(line.tags[:-1])
         if cursor and cursor.in_output and not cursor.run.by_gpushard:
             return False
-        if cursor is None or _is_another_gpushard_run(cursor.run, line):
-            cursor = self._begin_run(line, line.tags[:-1])
+        session = self._runs.sessions.get(self._runs.source(line.tags[:-1]))
+        if session and _is_later(session.run, cursor) and _is_gpushards(session.run, line):
+            cursor = self._runs.cursors[session.run.tags] = Cursor(session.run)
+        elif cursor is None or _is_another_gpushard_run(cursor.run, line):
+            cursor = self._runs.begin_run(line, line.tags[:-1])
         surroundings.read_gpushard_line(self.evidence, cursor.run, line)
+        if _runner_named(line) == "pytest" and not cursor.run.pytest:
+            self._runs.begin_session(cursor.run)
+        elif cursor.run.last_word and session and session.run is cursor.run:
+            session.finish()
         return True
 
-    def _read_result(self, line: LogLine, cursor: _Cursor | None) -> bool:
-        # From the right, since names hold spaces, colons and brackets.
-        head, _, tail = line.text.rpartition(" (")
-        if not (counter := _COUNTER.fullmatch("(" + tail)) or not (code := _CODE.search(head)):
-            return False
-        name, index, total = head[code.end() :][:LONGEST_TEXT], int(counter[1]), int(counter[2])
-        if " :: " not in name or index > total:
-            return False
-        if cursor and cursor.in_output and cursor.run.total not in (None, total):
-            return False
-        if cursor is None or _is_another_run(cursor.run, index, total):
-            cursor = self._begin_run(line)
-        run = cursor.run
-        run.total = run.total if run.announced else total
-        # The second line of a test that passed and is then convicted repeats the counter.
-        run.results_shown += not (run.by_gpushard and index == run.counter)
-        run.counter = max(run.counter, index)
-        self._results += 1
-        cursor.test, cursor.in_output = name, False
-        if code[1] in _FAILURE_CODES:
-            self._add_failure(run, name, code[1])
-        return True
 
-    def _add_failure(self, run: LoggedRun, name: str, code: str) -> None:
-        run.failures += 1
-        if len(self.evidence.failures) < MOST_FAILURES:
-            self.evidence.failures.setdefault(name, Failure(code))
-
-    def _read_start(self, line: LogLine, cursor: _Cursor | None) -> bool:
-        """The start of a run, or of a test's output."""
-        if header := _HEADER.search(line.text):
-            redrawn = cursor and cursor.run.hides_passes and cursor.run.total == int(header[1])
-            if cursor and redrawn and not cursor.run.summary:
-                return True
-            own = cursor and cursor.run.tags == line.tags
-            if not cursor or not own or cursor.run.has_header or cursor.run.started:
-                cursor = self._begin_run(line, line.tags)
-            cursor.run.has_header = True
-            cursor.run.total = cursor.run.total if cursor.run.announced else int(header[1])
-        elif banner := _BANNER.search(line.text):
-            cursor = cursor if cursor and not cursor.run.summary else self._begin_run(line)
-            cursor.test, cursor.in_output = banner[1][:LONGEST_TEXT], True
-            self._add_failure(cursor.run, cursor.test, "FAIL")
-        elif cursor and cursor.test and line.text.startswith("Exit Code: "):
-            # With -a, the output of a test that passed has no banner.
-            cursor.in_output = True
-            self._read_output(line, cursor, quoted=False)
-        elif cursor and _PROGRESS_BAR.match(line.text):
-            cursor.run.hides_passes = True
-            return False
-        else:
-            return False
-        return True
-
-    def _read_output(self, line: LogLine, cursor: _Cursor, *, quoted: bool) -> None:
-        if not quoted and line.text in (_END_OF_OUTPUT, "Output truncated."):
-            cursor.test, cursor.in_output = None, False
-            surroundings.read_ci_line(self.evidence, line)
-            return
-        self._read_fault(line, cursor)
-        failure = self.evidence.failures.get(cursor.test or "")
-        if failure is None:
-            return
-        if status := _STATUS.fullmatch(line.text):
-            # In a pipeline, the command that a signal ended says more than those it starved.
-            if failure.status is None or int(status[1]) < 0 <= failure.status:
-                failure.status = int(status[1])
-        elif timeout := _TIMEOUT.search(line.text):
-            failure.code, failure.timeout_s = "TIMEOUT", int(timeout[1])
-        elif _EMPTY_FILECHECK.search(line.text):
-            failure.empty_filecheck = True
-
-    def _read_ending(self, line: LogLine, cursor: _Cursor | None) -> bool:
-        """What lit prints once the tests are over, or in place of running them."""
-        text = line.text
-        if heading := _LIST.fullmatch(text):
-            cursor = cursor if cursor and not cursor.run.summary else self._begin_run(line)
-            cursor.list_code = FAILURE_LABELS.get(heading[1], "")
-            cursor.names_to_come = int(heading[2])
-            cursor.run.failures += bool(cursor.list_code)
-        elif cursor and cursor.names_to_come and " :: " in text:
-            cursor.names_to_come -= 1
-            if cursor.list_code:
-                self._add_failure(cursor.run, text[:LONGEST_TEXT], cursor.list_code)
-        elif text.startswith("Testing Time: "):
-            cursor = cursor if cursor and not cursor.run.summary else self._begin_run(line)
-            cursor.run.summary, cursor.names_to_come = Summary(line.number), 0
-        elif discovered := _DISCOVERED.fullmatch(text):
-            if cursor is None or (cursor.run.summary and cursor.run.summary.counts):
-                cursor = self._begin_run(line)
-            cursor.run.summary, cursor.names_to_come = Summary(line.number, int(discovered[1])), 0
-        elif cursor and cursor.run.summary and (count := _COUNT.fullmatch(text)):
-            known = count[3] or count[1] in GOOD_LABELS or count[1] in FAILURE_LABELS
-            if known and line.number - cursor.run.summary.line <= _SUMMARY_LINES:
-                cursor.run.summary.counts.setdefault(count[1], int(count[2]))
-        elif stop := next((s for s in SkipCause if f"{s.value}, skipping remaining" in text), None):
-            (cursor or self._begin_run(line)).run.stop = stop
-        elif error := _ERROR.match(text):
-            if cursor is None or (cursor.run.started and not error[3]):
-                cursor = self._begin_run(line)
-            cursor.run.error = (error[1] or error[2] or error[3])[:LONGEST_TEXT]
-        else:
-            return False
-        return True
-
-    def _read_fault(self, line: LogLine, cursor: _Cursor | None) -> None:
-        witness = cursor.test if cursor and cursor.in_output else None
-        report = fault_in(line, in_a_test=witness is not None)
-        if report is None:
-            return
-        if cursor is None and line.tags and _SHARD_TAG.fullmatch(line.tags[-1]):
-            cursor = self._begin_run(line)
-        # gpushard has already counted what happened to its GPUs; the runtime's line adds the node.
-        incidents = reversed(cursor.run.incidents.values()) if cursor else ()
-        event = next((known for known in incidents if known.kind == report.kind), None)
-        if event is None:
-            event = self._fault_groups.event_of(report, self._results)
-            count_report(event, report, witness)
-        elif witness is None:
-            count_report(event, report, None)
-        failure = self.evidence.failures.get(witness or "")
-        if failure and _is_weightier(event, failure.fault):
-            failure.fault = event
-        if cursor and witness is None and _is_weightier(event, cursor.run.last_fault):
-            cursor.run.last_fault, cursor.run.counter_at_fault = event, cursor.run.counter
+def _follows_a_result(line: LogLine, cursor: Cursor) -> bool:
+    running = not (cursor.run.summary or cursor.run.last_word or cursor.run.last_fault)
+    return running and bool(cursor.test) and line.number - cursor.result_line <= _LINES_TO_OUTPUT
 
 
-def _is_weightier(fault: LoggedFault, earlier: LoggedFault | None) -> bool:
-    return earlier is None or fault.on_the_device
+def _is_later(run: LoggedRun, cursor: Cursor | None) -> bool:
+    return cursor is None or run.line >= cursor.run.line
 
 
-def _is_another_run(run: LoggedRun, index: int, total: int) -> bool:
-    """For a result whose run has lost its header."""
-    if run.summary or run.last_word:
-        return True
-    return not run.announced and (run.total not in (None, total) or index == 1 < run.counter)
+def _runner_named(line: LogLine) -> str | None:
+    first = surroundings.FIRST_LINE.match(line.text)
+    return first[1] if first else None
+
+
+def _is_gpushards(run: LoggedRun, line: LogLine) -> bool:
+    """Whether a line of gpushard's belongs to what has looked like a run of plain pytest."""
+    if run.by_gpushard:
+        return False
+    if runner := _runner_named(line):
+        return runner == "pytest" and not (run.started or (run.pytest and run.pytest.death))
+    return not (run.has_header or surroundings.FOUND.match(line.text))
+
+
+def _awaits_pytest(run: LoggedRun) -> bool:
+    """For a run of gpushard that has lost its first line."""
+    return run.by_gpushard and not (run.pytest or run.has_header or run.started)
 
 
 def _is_another_gpushard_run(run: LoggedRun, line: LogLine) -> bool:
-    if surroundings.FOUND.match(line.text):
+    if _runner_named(line) or surroundings.FOUND.match(line.text):
         return run.announced or run.started
     if last := surroundings.LAST_WORD.match(line.text):
         # A run that is refused at once prints nothing else, and may follow a plain lit that passed.

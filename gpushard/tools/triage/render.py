@@ -80,7 +80,7 @@ def _printable(text: str) -> str:
 
 def _progress(evidence: Evidence) -> Iterator[str]:
     progress = log_progress(evidence)
-    if progress.left is not None:
+    if progress.finished is not None:
         text = how_far(progress)
         if progress.left:
             at_most = "" if progress.exact else "at most "
@@ -89,6 +89,8 @@ def _progress(evidence: Evidence) -> Iterator[str]:
             )
         if any(run.stop is SkipCause.MAX_FAILURES for run in evidence.runs):
             text += " (stopped by --max-failures)"
+        if stop := next((r.pytest.stop for r in evidence.runs if r.pytest and r.pytest.stop), None):
+            text += f" ({stop})"
         if not evidence.failures and log_verdict(evidence) in ("infrastructure", "interrupted"):
             text += "; no test failed" + (" in the part shown" if is_cut(evidence) else "")
         yield f"{text[0].upper()}{text[1:]}."

@@ -43,6 +43,7 @@ _SHELL_ABORT_STATUS = 134
 _SHARDS = re.compile(r"(\d{1,4}) shard\(s\), ")
 _SHARD_STATUS = re.compile(r"\(exit (-?\d{1,3})\)")
 
+FIRST_LINE = re.compile(r"(lit|pytest) \d\S{0,40}: ")
 FOUND = re.compile(r"\d+ tests? found, (\d{1,9}) selected")
 LAST_WORD = re.compile(r"(passed$|(?:failed|interrupted|infrastructure|error)(?=: |$)):? ?(.*)")
 _COUNTS = re.compile(r"\d+ found, (\d{1,9}) selected, (\d{1,9}) finished")
@@ -51,6 +52,7 @@ _INCIDENT = re.compile(rf"incident (\d{{1,9}})(?:: ({_KIND})\b| \(([a-z-]{{1,30}
 _INCIDENT_GPU = re.compile(r"(?:on|:) GPU (\d{1,4}) \(?([^\s,;()]{1,100})")
 _INCIDENT_CLOCK = re.compile(r" at (\d\d:\d\d:\d\d) UTC")
 _INCIDENT_BLAME = re.compile(r", blame (gpu|test|unknown), suspects: (.*)")
+_BETWEEN_NAMES = re.compile(r", (?=[^,]* :: |[^,\[\]]+\.\w+::)")
 
 
 def read_ci_line(evidence: Evidence, line: LogLine) -> Sign | None:
@@ -112,7 +114,7 @@ def _read_incident(evidence: Evidence, run: LoggedRun, line: LogLine, match: re.
         fault.gpu = f"GPU {gpu[1]} ({gpu[2]})" if gpu else None
     if closing_kind and (closing := _INCIDENT_BLAME.search(line.text)):
         fault.kind, fault.blame = closing_kind, closing[1]
-        names = [] if closing[2] == "none" else re.split(r", (?=[^,]* :: )", closing[2])
+        names = [] if closing[2] == "none" else _BETWEEN_NAMES.split(closing[2])
         fault.suspects = [name[:LONGEST_TEXT] for name in names[:MOST_NAMES_A_FAULT]]
     elif fault.node is None and (quoted := fault_in(line, in_a_test=False)):
         fault.node = quoted.node

@@ -56,6 +56,9 @@ def whole_summary(run: LoggedRun) -> Summary | None:
 def run_progress(run: LoggedRun) -> LoggedProgress:
     if run.finished is not None:
         return LoggedProgress(run.finished, run.total)
+    if run.pytest:
+        finished = run.counter if run.counter or run.summary or run.total else None
+        return LoggedProgress(finished, run.total, bool(run.summary))
     if summary := whole_summary(run):
         # GoogleTest shards unfold into more tests than the header had, and those skip themselves.
         ran_all = run.counter == run.total or summary.selected > (run.total or summary.selected)
@@ -112,7 +115,8 @@ def lacks_end(evidence: Evidence, run: LoggedRun) -> bool:
     if run.by_gpushard:
         ended = bool(run.last_word)
     else:
-        ended = bool(run.summary or run.error or run.broken_pipes or fatal_fault(run))
+        died = run.broken_pipes or fatal_fault(run) or (run.pytest and run.pytest.death)
+        ended = bool(run.summary or run.error or died)
     return not (ended or ended_from_outside(evidence, run))
 
 
@@ -147,11 +151,13 @@ def log_verdict(evidence: Evidence) -> str | None:
 
 def log_progress(evidence: Evidence) -> LoggedProgress:
     """Summed over the runs that show theirs."""
-    known = [part for part in map(run_progress, evidence.runs) if part.left is not None]
+    known = [part for part in map(run_progress, evidence.runs) if part.finished is not None]
     if not known:
         return LoggedProgress(None, sum(run.total or 0 for run in evidence.runs) or None)
+    # pytest -q does not say how many cases it selected.
+    has_total = all(part.total is not None for part in known)
     return LoggedProgress(
         sum(part.finished or 0 for part in known),
-        sum(part.total or 0 for part in known),
+        sum(part.total or 0 for part in known) if has_total else None,
         all(part.exact for part in known),
     )

@@ -100,6 +100,9 @@ LINES = [
     *("[gpushard] incident 1: x", "[gpushard] passed", "[gpushard] error: x", "Testing: 0.."),
     *("[run_e2e_multigpu] 2 shard(s), 1", "script returned exit code 250", "Output truncated."),
     "HW Exception by GPU node-2 (Agent handle: 0x1) reason :ECC",
+    *("== test session starts ==", "collected 2 items", "a.py .F [100%]", "== FAILURES =="),
+    *("__ test_a __", "FAILED a.py::test_a", "[gw0] node down: x", "Fatal Python error: Aborted"),
+    *("a.py::test_a", "== 2 passed in 0.01s ==", "1 error in 0.01s", "[gpushard] pytest 9.2.0: x"),
 ]
 
 
@@ -110,4 +113,4 @@ def test_lines_in_any_order_get_an_answer_and_no_unearned_pass(lines):
     evidence = read_log(io.BytesIO(log.encode()))
     assert as_json(evidence)
     if as_text(evidence).startswith("passed"):
-        assert "Passed: 1" in log or "[gpushard] passed" in log
+        assert "Passed: 1" in log or "2 passed" in log or "[gpushard] passed" in log
