@@ -57,7 +57,7 @@ class _Contest:
 
 
 def pytest_durations(bench: Bench) -> Iterator[Figure]:
-    """The durations at a quarter of their time, a module a directory, on 4 GPUs x 8. Cases sleep."""
+    """The durations at a quarter of their time, a module a directory, asleep on 4 GPUs x 8."""
     scale, modules = bench.size(0.25, 0.01), defaultdict(dict)
     chosen = list(bench.durations.items())[:: bench.size(1, 8)]
     for label, seconds in chosen:
@@ -111,7 +111,7 @@ def pytest_trivial(bench: Bench) -> Iterator[Figure]:
 
 
 def pytest_hang(bench: Bench) -> Iterator[Figure]:
-    """200 cases of 0.2 s whose workers hold the runtime, on 4 GPUs x 2. The 20th use of one hangs."""
+    """200 cases of 0.2 s whose workers hold the runtime, on 4 GPUs x 2, of which one hangs once."""
     cases, gpus = bench.size((200, 4), (24, 1))
     failed, extra = defaultdict(list), []
     for name in ("gpushard", "xdist") * bench.repeats:
@@ -120,7 +120,8 @@ def pytest_hang(bench: Bench) -> Iterator[Figure]:
         with SimulatedNode(directory / "node", gpus, resets=ResetStyle(window_s=1.0)) as node:
             contest = _Contest(directory, node, 2, 2 * gpus)
             contest.project.cases(
-                f"@pytest.mark.parametrize('n', range({cases}))\ndef test(gpu, n): gpu('--hold', 0.2)"
+                f"@pytest.mark.parametrize('n', range({cases}))\n"
+                "def test(gpu, n): gpu('--hold', 0.2)"
             )
             node.hang_once(0, at_use=bench.size(20, 8))
             contest.ours(0) if name == "gpushard" else contest.xdist(0)

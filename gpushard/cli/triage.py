@@ -13,7 +13,7 @@ from gpushard.tools.triage.render import as_json, as_text
 @click.argument("log", metavar="LOG")
 @click.option("--json", "want_json", is_flag=True, help="Print the answer as JSON.")
 def command(log: str, want_json: bool) -> int:
-    """Explain a console log of lit or gpushard.
+    """Explain a console log of lit, pytest or gpushard.
 
     Says what happened, what is cause and what is fallout, how far the run got and what to do next.
     LOG is a file, plain or gzipped, or - for standard input. Exits 0 if it could read the log.

@@ -53,9 +53,9 @@ class Coverage:
     def measure_only(self) -> None:
         if self._controller is not None:
             self._plugin.start = lambda *_: None
-            self._controller.finish = self.save
+            self._controller.finish = self._controller.cov.save
 
     def save(self) -> None:
         """After each case, since the next may take the process with it."""
-        if self._controller is not None:
-            self._controller.cov.save()
+        if self._controller is not None:  # A whole `save` would also search the source tree.
+            self._controller.cov._collector.flush_data()

@@ -52,7 +52,10 @@ def _rebuild(config: Any, entries: list[Any]) -> Iterator[Any]:
         data = dict(fields)
         if isinstance(data.get("longrepr"), dict):  # pytest changes it as it reads it.
             data["longrepr"] = json.loads(_encode(data["longrepr"]))
-        yield config.hook.pytest_report_from_serializable(config=config, data=data)
+        report = config.hook.pytest_report_from_serializable(config=config, data=data)
+        if "_subtest.context" in fields:  # pytest has taken the repr of each value once more.
+            object.__setattr__(report.context, "kwargs", fields["_subtest.context"]["kwargs"])
+        yield report
 
 
 def failure(node_id: str, when: Any, text: str, seconds: float = 0.0) -> Any:

@@ -29,6 +29,11 @@ class Agreement:
         self._asked: GpuKey | None = None
         self._other: ManifestSent | None = None
 
+    @property
+    def is_in_doubt(self) -> bool:
+        """A pool differs, and has yet to say how."""
+        return not all(map(self._agrees, self._digests))
+
     def hold(self, loaded: PoolLoaded) -> None:
         """An outage may have shaped this load, so it waits for the core's word."""
         self._held[loaded.gpu] = loaded

@@ -60,6 +60,7 @@ class _Supervisor:
         self._planner = Planner(settings, console)
         self._loop = Loop()
         self._inbox: deque[events.Event] = deque()
+        self._deferred: deque[events.AttemptEnded] = deque()
         self._signals = Signals(self._loop, console, self._inbox.appendleft)
         self._recorder = Recorder(settings)
         self._log = self._recorder.log
@@ -141,6 +142,8 @@ class _Supervisor:
         try:
             while self._inbox and self._log.stopped is None:
                 self._receive(self._inbox.popleft())
+            while self._deferred and not (self._agreement.is_in_doubt or self._log.stopped):
+                self._receive(self._deferred.popleft())
             if self._log.stopped is None:
                 self._follow_the_reporter()
             if self._scheduler is not None and self._recorder.now() >= self._scheduler.wake_at:
@@ -173,6 +176,9 @@ class _Supervisor:
             return
         if isinstance(event, events.WorkersDiffer):
             raise workers_differ(event)
+        if isinstance(event, events.AttemptEnded) and self._agreement.is_in_doubt:
+            self._deferred.append(event)  # Or a short run could pass before it is refused.
+            return
         self._recorder.add(self._recorder.now(), event)
         if isinstance(event, events.PoolLoaded):
             self._agreement.hold(event)

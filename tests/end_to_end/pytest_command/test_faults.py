@@ -109,17 +109,20 @@ def test_a_case_that_hangs_the_card_is_named_and_can_be_skipped(make_project):
 
 @pytest.mark.slow
 def test_a_case_that_passed_and_is_then_convicted_counts_once(make_project):
-    project = make_project(1)
+    project = make_project(2)
     project.cases("""
+        pytestmark = pytest.mark.usefixtures("runtime")
         def test_first(gpu):
             gpu(*["--hang"] * os.path.exists("ran"))
             open("ran", "w").close()
-        def test_second(gpu): gpu("--fail")
+        @pytest.mark.parametrize("n", range(4))
+        def test_sound(gpu, n): gpu("--hold", 0.3)
+        def test_last(gpu): time.sleep(2); gpu("--fail")
     """)
     run = project.run("--junitxml=j.xml", expect=1)
-    assert (
-        totals(run.stdout) == {"failed": 2} and junit_outcomes(project.path / "j.xml").total() == 2
-    )
+    assert run.summary["quarantined_tests"] == ["test_a.py::test_first"], run
+    assert totals(run.stdout) == {"failed": 2, "passed": 4}
+    assert junit_outcomes(project.path / "j.xml").total() == 6
 
 
 @pytest.mark.slow

@@ -83,7 +83,8 @@ def test_every_outcome_and_name_is_pytests(make_project, release):
     assert junit_outcomes(project.path / "ours.xml") == theirs
 
     def lines(output):
-        kept = r"(?:collected |(?:SUB)?FAILED|ERROR |SKIPPED|X[A-Z]+ |E  |said|.*Careful: ).*"
+        # Not a subtest's line of progress, which plain pytest loses to its own capture.
+        kept = r"(?:collected |(?:^SUB|\b)FAILED|ERROR |SKIPPED|X[A-Z]+ |E  |said|.*Careful: ).*"
         return sorted(
             re.findall(
                 rf"(?m){kept}$", re.sub(r"(?m) *\[ *\d+%\]$|^collecting \.\.\. ", "", output)
