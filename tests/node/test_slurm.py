@@ -16,6 +16,7 @@ from tests.support.cluster import (
     wait_until_busy,
 )
 from tests.support.daemons import in_namespace, require_daemons
+from tests.support.pytest_project import Project, totals
 from tests.support.runner import BIN
 from tests.support.waiting import wait_until
 
@@ -121,6 +122,21 @@ def test_uneven_nodes_and_a_supervisor_that_is_killed(nodes, make_suite, gpushar
     assert not any(node.record().running for node in nodes)
     (tmp_path / "over").touch()
     running.wait()
+
+
+@pytest.mark.slow
+def test_pytest_cases_fill_the_allocation(nodes, gpushard, tmp_path):
+    project = Project(tmp_path / "project", gpushard, nodes[0])
+    project.cases("""
+        @pytest.mark.parametrize("n", range(4))
+        def test_a(n):
+            open(os.environ["SLURMD_NODENAME"], "w").close()
+            while not (os.path.exists("n0") and os.path.exists("n1")): time.sleep(0.05)
+    """)
+    program = under_salloc("--nodes=2 --gpus-per-node=1", 'cd project; exec "$@"')
+    arguments = "pytest", "--slurm", "--jobs-per-gpu=1", f"--pytest={project.pytest}"
+    run = gpushard.start(*arguments, program=program, env=project.variables).wait()
+    assert run.status == 0 and totals(run.stdout) == {"passed": 4}, run
 
 
 def test_reading_a_jobs_shares():

@@ -44,6 +44,9 @@ def test_a_failure_is_reproduced_remembered_and_run_again(project, gpushard):
     )
     assert totals(pasted.stdout.decode()) == {"failed": 1} and not list(project.path.rglob("owned"))
     assert "gpushard pytest" in (first.run_dir / "report.html").read_text()
+    (project.path / "log").write_text(first.stdout)
+    triage = json.loads(gpushard("triage", "--json", project.path / "log").stdout)
+    assert (triage["verdict"], triage["finished"], triage["failed_tests"]) == ("failed", 3, [WRONG])
 
 
 def test_parts_merge(project, gpushard):
