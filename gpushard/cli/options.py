@@ -126,7 +126,7 @@ OPTIONS = {
     "run_dir": click.option(
         "--run-dir",
         metavar="DIR",
-        help="Where the reports go.  [default: gpushard-runs/TIME in the build tree]",
+        help="Where the reports go.  [default: gpushard-runs/TIME, in any build tree]",
     ),
     "resume": click.option(
         "--resume",
@@ -203,7 +203,7 @@ OPTIONS = {
     ),
     "slurm": click.option("--slurm", is_flag=True, help="Use every node of the Slurm allocation."),
     "dry_run": click.option(
-        "--dry-run", is_flag=True, help="Print the GPUs, pools and lit command, and stop."
+        "--dry-run", is_flag=True, help="Print the GPUs, pools and command, and stop."
     ),
 }
 

@@ -44,6 +44,9 @@ def command(words: list[str]) -> int:
         click.echo("\nFor pytest's own arguments, see `pytest --help`.")
         return 0
     pytest = find_pytest(own_options(_ours, stated)["pytest"], theirs)
+    if {"-V", "--version"} & {*theirs}:  # pytest may answer before it loads any plugin.
+        command = [*pytest.interpreter, *pytest.argv]
+        os.execv(command[0], command)
     if len(words) > len(theirs) + len(stated):
         from gpushard.processes.lit_process import pytest_options
 

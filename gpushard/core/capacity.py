@@ -29,7 +29,7 @@ def allot(
     """Each option holds for each node. `lit_workers` is lit's own `-j`, where it was given."""
     capacities: list[Capacity] = []
     notes = []
-    total = lit_workers if settings.jobs.follow_lit else None
+    total = lit_workers if settings.jobs.follow_lit or settings.lit.is_pytest else None
     if lit_workers is not None and total is None:
         notes.append(f"lit's -j {lit_workers} is overridden; use --jobs-per-gpu or --total-jobs")
     for node in nodes.values():

@@ -8,6 +8,7 @@ from typing import Any, Iterator
 import pytest
 
 from ..inside_lit.wire import Message, Wire
+from .other_plugins import option_names
 
 
 def take_over(plugins: Any, channel: Wire, setup: Message) -> None:
@@ -16,9 +17,7 @@ def take_over(plugins: Any, channel: Wire, setup: Message) -> None:
         def pytest_load_initial_conftests(self, early_config: Any, parser: Any) -> Iterator[None]:
             early_config.known_args_namespace.cov_source = []  # Or it would erase its data.
             yield
-            groups = (*parser._groups, parser._anonymous)
-            names = [name for group in groups for each in group.options for name in each.names()]
-            channel.send({"options": names})
+            channel.send({"options": option_names(parser)})
             os._exit(0)
 
     plugins.register(Lister())

@@ -18,6 +18,19 @@ def before_conftests(options: Any, *, keeps_coverage: bool) -> None:
         reruns.HAS_PYTEST_HANDLECRASHITEM = False
 
 
+def option_names(parser: Any) -> list[str]:
+    groups = (*parser._groups, parser._anonymous)
+    return [name for group in groups for option in group.options for name in option.names()]
+
+
+def take_xdist_options(parser: Any) -> None:
+    """For a pytest that has no xdist, once the first conftests have added their own."""
+    if {"-n", "--numprocesses", "--dist"}.isdisjoint(option_names(parser)):
+        group = parser.getgroup("gpushard")
+        group._addoption("-n", "--numprocesses", help="Overridden by gpushard.")
+        group.addoption("--dist", default="no", help="gpushard honours loadfile and loadscope.")
+
+
 def turn_off_xdist(options: Any) -> None:
     if hasattr(options, "numprocesses"):
         options.numprocesses, options.dist, options.distload, options.tx = 0, "no", False, []

@@ -37,6 +37,7 @@ class _PytestReporter:
         self._notes: list[str] = []
         self._is_a_question = False
         self._names: list[str] = []
+        self._inherited: dict[str, str] = {}
         display.take_over_streams()
 
     def say_goodbye(self) -> None:
@@ -44,16 +45,16 @@ class _PytestReporter:
             self._display.exit(self._status)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_load_initial_conftests(self, early_config: Any) -> Iterator[None]:
-        options = early_config.known_args_namespace
-        if getattr(options, "numprocesses", None):
-            way_out = "use --jobs-per-gpu or --total-jobs"
-            self._notes.append(f"pytest's -n {options.numprocesses} is overridden; {way_out}")
+    def pytest_load_initial_conftests(self, early_config: Any, parser: Any) -> Iterator[None]:
+        options, self._inherited = early_config.known_args_namespace, dict(os.environ)
         other_plugins.before_conftests(options, keeps_coverage=self._setup["continues"])
         yield
+        other_plugins.take_xdist_options(parser)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: Any) -> Iterator[None]:
+        if (count := getattr(config.option, "numprocesses", None)) is not None:
+            self._notes.append(f"pytest's -n {count} is overridden; use --jobs-per-gpu and --gpus")
         other_plugins.turn_off_xdist(config.option)
         other_plugins.declare_xdist_group(config)
         other_plugins.Coverage(config)
@@ -111,16 +112,25 @@ class _PytestReporter:
         return {
             "input": {**node.workerinput, "testrunuid": run_id, "mainargv": sys.argv},
             "basetemp": str(factory.getbasetemp()) if factory else "",
+            "variables": self._variables_set_here(),
             "notes": self._notes,
         }
 
+    def _variables_set_here(self) -> dict[str, str | None]:
+        """xdist's workers inherit them from its controller. pytest-cov's are for its children."""
+        names = {name for name, _ in self._inherited.items() ^ os.environ.items()}
+        return {name: os.environ.get(name) for name in names if not name.startswith("COV_CORE_")}
+
     def _selection(self, config: Any) -> Message:
-        is_stated = any(getattr(config.option, name, None) for name in ("failedfirst", "newfirst"))
+        """`--stepwise` will skip all before its failure, so none may overtake another."""
+        option = vars(config.option)
+        steps = 2 if option.get("stepwise_skip") else int(bool(option.get("stepwise")))
+        is_stated = bool(steps or option.get("failedfirst") or option.get("newfirst"))
         return {
             "type": "Selected",
             "tests": self._collection["order"],
-            "workers": None,
-            "max_failures": config.option.maxfail or None,
+            "workers": 1 if steps else None,
+            "max_failures": steps or config.option.maxfail or None,
             "max_time": None,
             "ignore_failures": False,
             "order_is_stated": is_stated,

@@ -66,9 +66,10 @@ class _PytestWorker:
         self._fixture_depth = 0
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_load_initial_conftests(self, early_config: Any) -> Iterator[None]:
+    def pytest_load_initial_conftests(self, early_config: Any, parser: Any) -> Iterator[None]:
         other_plugins.before_conftests(early_config.known_args_namespace, keeps_coverage=True)
         yield
+        other_plugins.take_xdist_options(parser)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: Any) -> Iterator[None]:
@@ -127,6 +128,7 @@ class _PytestWorker:
             following = _Sibling(item, chain)
         else:
             following = items[command["next_test"]]
+        pid = os.getpid()
         names = dict(item.dtest.globs) if hasattr(item, "dtest") else None
         try:
             session.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
@@ -134,6 +136,8 @@ class _PytestWorker:
             sys.excepthook(*sys.exc_info())
             sys.stderr.flush()
             os._exit(2)
+        if os.getpid() != pid:  # A test's fork has come back into pytest.
+            os._exit(0)
         self._case = None
         item._report_sections.clear()  # It may run again.
         item.user_properties = properties

@@ -22,6 +22,8 @@ class WorkerShare(Struct, frozen=True):
     input: dict[str, Any]
     """What xdist would give each as `config.workerinput`."""
     basetemp: str
+    variables: dict[str, str | None]
+    """What the reporter's conftests have set or removed."""
 
 
 class StartPool(_Command, frozen=True):

@@ -32,7 +32,7 @@ class RunDirectory:
             if os.path.exists(self.path / FILE_NAME):
                 raise InputError(
                     f"{self.path} already holds a run; name another --run-dir, or finish that "
-                    "one with `gpushard run --resume`"
+                    "one with --resume"
                 ) from None
             raise InputError(
                 f"cannot write the run directory {self.path}: {error.strerror}; "

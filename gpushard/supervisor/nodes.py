@@ -87,9 +87,7 @@ def worker_shares(
 ) -> dict[GpuKey, WorkerShare]:
     counts = [capacity.workers for capacity in capacities]
     return {
-        capacity.gpu: WorkerShare(
-            first, capacity.workers, sum(counts), configured.input, configured.basetemp
-        )
+        capacity.gpu: configured.share(first, capacity.workers, sum(counts))
         for capacity, first in zip(capacities, accumulate(counts, initial=0), strict=False)
     }
 

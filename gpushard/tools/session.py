@@ -200,9 +200,7 @@ class Session:
                 "".join(t for _, t in reporter.exited.texts) if reporter.exited else ""
             )
             raise InputError("pytest ran no test; see its text above")
-        self._workers = commands.WorkerShare(
-            0, 1, 1, reporter.configured.input, reporter.configured.basetemp
-        )
+        self._workers = reporter.configured.share(0, 1, 1)
 
     def tear_down(self) -> None:
         """Lets pytest's workers end their sessions."""

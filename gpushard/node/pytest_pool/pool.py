@@ -53,7 +53,9 @@ class PytestPool:
             PytestWorker,
             share=self._share,
             command=setup.lit,
-            environment=with_changes(os.environ, devices.environment(order.gpu.gpu)),
+            environment=with_changes(
+                os.environ, self._share.variables | devices.environment(order.gpu.gpu)
+            ),
             setup={
                 "is_pinned": bool(devices.selected),
                 "markers": list(devices.fault_markers) if devices.selected else [],

@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from gpushard.model.commands import WorkerShare
 from gpushard.model.decisions import StopReason
 from gpushard.model.events import TeardownFailed
 from gpushard.model.settings import LitCommand
@@ -50,8 +51,12 @@ class Configured(msgspec.Struct, tag=True):
 
     input: dict[str, Any]
     basetemp: str
+    variables: dict[str, str | None]
     notes: list[str]
     texts: Texts
+
+    def share(self, first: int, count: int, total: int) -> WorkerShare:
+        return WorkerShare(first, count, total, self.input, self.basetemp, self.variables)
 
 
 class Shown(msgspec.Struct, tag=True):
@@ -233,5 +238,10 @@ class Reporter:
             cause = (
                 f"the {self._lit.name} that shows results keeps dying, last with status {status}"
             )
+            if self._lit.is_pytest and self.configured is None:
+                cause = (
+                    f"`{self._lit.program}` ends with status {status} before it collects; "
+                    "--pytest must start a pytest that honours PYTHONPATH, so without -I or -E"
+                )
             words = self._output.read_text(errors="replace")[-_LAST_WORDS:]
             self.exited = Exited(2, cause, [(STDERR, words)] * self._lit.is_pytest)

@@ -104,6 +104,8 @@ def sift_pytest_arguments(record: RunStarted) -> Arguments:
             sifted.kept += option.words
         elif option.name == "--pyargs" or not option.is_of_the_run:
             sifted.withheld += option.words
+    if "--pyargs" in sifted.withheld:  # They are names to import, and no paths that we could vet.
+        sifted.withheld, sifted.paths = sifted.withheld + sifted.paths, []
     return sifted
 
 

@@ -205,6 +205,38 @@ def test_the_usual_plugins_work_together(make_project):
     assert re.search(r"def test_slow.*\n.*\nE +Failed: Timeout", run.stdout)
 
 
+def test_what_a_suite_expects_of_xdist_holds_without_it(make_project):
+    project = make_project()
+    project.write(
+        "conftest.py",
+        """
+        import os
+        def pytest_configure(config):
+            if not hasattr(config, "workerinput"): os.environ["SEED"] = "7"
+        """,
+    )
+    project.cases("""
+        @pytest.mark.parametrize("n", range(4))
+        def test_a(n, worker_id): open(worker_id + os.environ["SEED"], "w").close()
+        def test_fork():
+            if not (pid := os.fork()): raise SystemExit
+            os.waitpid(pid, 0)
+    """)
+    run = project.run("-n", 0, "--dist", "loadfile", jobs=2)
+    assert "-n 0 is overridden" in run.stdout and len(list(project.path.glob("gw?7"))) == 1
+
+
+def test_stepwise_never_passes_over_a_failure(make_project):
+    project = make_project()
+    project.cases("""
+        def test_a(): pass
+        def test_b(): time.sleep(0.3); assert False
+        def test_c(): assert False
+    """)
+    assert totals(project.run("--sw", jobs=3, expect=1).stdout) == {"passed": 1, "failed": 1}
+    assert list(project.run("--sw", jobs=3, expect=1).verdicts) == ["test_a.py::test_b"]
+
+
 def test_our_options_stand_anywhere_and_a_shared_name_stays_pytests(make_project):
     project = make_project(2)
     project.write("conftest.py", "def pytest_addoption(parser): parser.addoption('--arch')\n", "a")
@@ -221,7 +253,8 @@ def test_our_options_stand_anywhere_and_a_shared_name_stays_pytests(make_project
     [
         (["--pdb"], 4, "under plain pytest"),
         (["--pytest", "no-such"], 2, "no program 'no-such'"),
-        (["--pytest", "false"], 2, "keeps dying"),
+        (["--pytest", "false"], 2, "honours PYTHONPATH"),
+        (["--version"], 0, "pytest "),
         (["--help"], 0, "--jobs-per-gpu"),
     ],
 )

@@ -49,6 +49,15 @@ def test_a_failure_is_reproduced_remembered_and_run_again(project, gpushard):
     assert (triage["verdict"], triage["finished"], triage["failed_tests"]) == ("failed", 3, [WRONG])
 
 
+def test_a_run_by_module_name_is_reproduced_once_the_user_gives_it(project, gpushard):
+    project.write("sub/__init__.py", "")
+    here = {"cwd": project.path, "node": project.node, "env": project.variables}
+    run = project.run("--pyargs", "sub.test_a", env={"PYTHONPATH": "."}, expect=1)
+    here["env"]["PYTHONPATH"] = "."
+    repro = gpushard("repro", run.run_dir, "--pytest-args=--pyargs sub.test_a", **here)
+    assert repro.status == 1 and "things: --pyargs sub.test_a; give" in repro.stdout, repro
+
+
 def test_parts_merge(project, gpushard):
     parts = [project.start("--partition", f"{k}/2").wait() for k in (1, 2)]
     whole = gpushard("merge", *(part.run_dir for part in parts), "--run-dir", "whole")
