@@ -29,11 +29,11 @@ def node(make_node):
 
 def test_a_test_that_hangs_on_nights_1_and_3_is_named(node, make_suite, gpushard, tmp_path):
     suite = make_suite(node)
-    suite.add_many(60, "%gpu --hold 0.6")
+    suite.add_many(60, "%gpu --hold 0.9")
     culprit, nights = suite.name_of("t030"), []
     for night in (1, 2, 3):
         hang = f"--hang --tries {node.record().runs_per_label()['t030'] + 1}" * (night != 2)
-        suite.add("t030", f"%gpu --hold 0.6 {hang}")
+        suite.add("t030", f"%gpu --hold 0.9 {hang}")
         nights.append(finish(gpushard.start_run(suite, "--probe-command", node.probe_command)))
     first, _, third = nights
     assert len(suspects(first)) > 2 and len(suspects(third)) > 1
