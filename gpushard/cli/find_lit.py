@@ -4,34 +4,37 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
+from gpushard.cli.find_build import LITS_IN_A_TREE
 from gpushard.model.errors import InputError
+from gpushard.model.settings import LitCommand
 
-_IN_BUILD_TREE = ("external/llvm-project/llvm/bin/llvm-lit", "bin/llvm-lit")
 # pip writes this where the interpreter's path is too long for a `#!` line, or holds a space.
 _SHELL_TRAMPOLINE = re.compile(r"""'''exec' ["']?(.*?)["']? "\$0" "\$@\"""")
 
 
-def find_lit(stated: str | None, build_dir: str | None) -> tuple[tuple[str, ...], str]:
-    """The interpreter's command, and the script."""
+def find_lit(stated: str | None, builds: Sequence[Path]) -> LitCommand:
+    """Without its arguments."""
     if stated is not None:
         script = stated if os.path.exists(stated) else shutil.which(stated)
         if script is None or not os.path.isfile(script):
             raise InputError(f"there is no lit at {stated}; correct --lit, or leave it out")
         if (interpreter := _interpreter_of(script)) is None:
             raise InputError(f"{stated} is not lit's Python script; name the script with --lit")
-        return interpreter, os.path.abspath(script)
-    for script in _candidates(build_dir):
+        return LitCommand(interpreter, os.path.abspath(script), ())
+    in_trees = [str(build / path) for build in builds for path in LITS_IN_A_TREE]
+    tried = ", ".join(in_trees) or "the directories around the tests, and found no build tree"
+    for script in chain(in_trees, _installed()):
         if script and os.path.isfile(script) and (interpreter := _interpreter_of(script)):
-            return interpreter, os.path.abspath(script)
-    raise InputError("cannot find lit; name it with --lit, or `pip install lit`")
+            missed = "" if script in in_trees else tried
+            return LitCommand(interpreter, os.path.abspath(script), (), tried_first=missed)
+    raise InputError(f"cannot find lit on PATH, and tried {tried}; name it with --lit")
 
 
-def _candidates(build_dir: str | None) -> Iterator[str | None]:
-    if build_dir is not None:
-        yield from (os.path.join(build_dir, path) for path in _IN_BUILD_TREE)
+def _installed() -> Iterator[str | None]:
     yield from map(shutil.which, ("llvm-lit", "lit"))
     for program in (sys.executable, os.path.realpath(sys.argv[0])):  # Where pip has put our own.
         yield str(Path(program).with_name("lit"))

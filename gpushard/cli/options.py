@@ -6,10 +6,13 @@ import re
 import shlex
 import shutil
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
+from msgspec.structs import replace
 
+from gpushard.cli.find_build import builds_for, enclosing_build
 from gpushard.cli.find_lit import find_lit
 from gpushard.model.errors import InputError
 from gpushard.model.gpus import GpuRequest, PinMode
@@ -36,15 +39,18 @@ class GpuListCommand(click.Command):
         return super().parse_args(ctx, joined)
 
 
-def gpu_indices(_: object, __: object, value: str | None) -> tuple[int, ...] | None:
+def gpu_indices(_: object, __: object, value: str | None) -> tuple[int, ...] | int | None:
+    """A number is that of `free:N`."""
     if value is None:
         return None
+    if free := re.fullmatch(r"\s*free:0*([1-9][0-9]{0,5})\s*", value, re.IGNORECASE):
+        return int(free[1])
     words = value.replace(",", " ").split()
     if [word.lower() for word in words] == ["none"]:
         return ()
     if not words or not all(re.fullmatch(r"[0-9]{1,6}", word) for word in words):
         raise InputError(
-            f"--gpus takes indices such as `0 1`, or `none`, not {value!r}; "
+            f"--gpus takes indices such as `0 1`, `free:2` or `none`, not {value!r}; "
             "`gpushard gpus` lists them"
         )
     return tuple(map(int, words))
@@ -54,6 +60,20 @@ def _seconds(_: object, option: click.Parameter, value: float) -> float:
     if not 0 < value < math.inf:
         raise InputError(f"{option.opts[0]} is {value:g}; give a number of seconds above 0")
     return value
+
+
+def _multi_gpu(_: object, __: object, values: Sequence[str]) -> tuple[tuple[int, str], ...]:
+    rules = []
+    for value in values:
+        match = re.fullmatch(r"\s*0*([1-9][0-9]{0,3}):(.+)", value, re.DOTALL)
+        if match is None:
+            raise InputError(f"--multi-gpu is {value!r}; give N:REGEX with N from 1, as in 2:peer/")
+        try:
+            re.compile(match[2])
+        except re.error as error:
+            raise InputError(f"--multi-gpu {value!r} has a bad regex ({error}); mend it") from None
+        rules.append((int(match[1]), match[2]))
+    return tuple(rules)
 
 
 def _partition(_: object, __: object, value: str | None) -> tuple[int, int] | None:
@@ -100,7 +120,15 @@ OPTIONS = {
         "--gpus",
         metavar="0 1 2",
         callback=gpu_indices,
-        help="Use these GPUs, or `none`.  [default: all of one architecture]",
+        help="Use these GPUs, or `none`. `free:N` waits for N that nobody is using, and keeps "
+        "other runs off them.  [default: all of one architecture]",
+    ),
+    "multi_gpu": click.option(
+        "--multi-gpu",
+        metavar="N:REGEX",
+        multiple=True,
+        callback=_multi_gpu,
+        help="Tests whose name matches see N GPUs, and hold a slot on each. Repeatable.",
     ),
     "arch": click.option("--arch", metavar="GFX", help="Use GPUs of this architecture."),
     "expect_gpus": click.option(
@@ -253,16 +281,22 @@ def settings_from(
         arguments = split_words(get("lit_args", DEFAULT_LIT_ARGUMENTS), "--lit-args")
     else:
         arguments = list(lit_command_line)
-    # ninja starts gpushard-lit somewhere inside the build tree.
-    lit_tree = build_dir if lit_command_line is None or get("build_dir") else _enclosing_build()
-    lit = pytest or LitCommand(*find_lit(get("lit"), lit_tree), tuple(arguments), tuple(test_paths))
+    if get("build_dir") or get("lit") or pytest:
+        builds = [Path(build_dir)] if build_dir else []
+    elif lit_command_line is None:
+        builds = builds_for(test_paths, build_dir)
+    else:  # ninja starts gpushard-lit somewhere inside the build tree.
+        builds = builds_for(arguments, enclosing_build())
+    words = {"arguments": tuple(arguments), "test_paths": tuple(test_paths)}
+    lit = pytest or replace(find_lit(get("lit"), builds), **words)
+    launchers = _launchers(get("launcher", ()), slurm=get("slurm", False))
+    if isinstance(get("gpus"), int) and len(launchers) > 1:  # Two runs could wait for each other.
+        raise InputError("--gpus free:N takes the GPUs of one machine; give one launcher at most")
     return Settings(
         lit=lit,
         cwd=os.getcwd(),
         build_dir=build_dir,
-        gpus=GpuRequest(
-            get("gpus"), get("arch"), get("expect_gpus", 0), PinMode(get("pin", "hip"))
-        ),
+        gpus=gpu_request(options),
         jobs=Jobs(
             get("jobs_per_gpu"),
             get("total_jobs"),
@@ -279,9 +313,16 @@ def settings_from(
         failed_from=get("failed_from"),
         keep_runs=get("keep_runs"),
         partition=get("partition"),
-        launchers=_launchers(get("launcher", ()), slurm=get("slurm", False)),
+        launchers=launchers,
+        multi_gpu=get("multi_gpu", ()),
         slurm=get("slurm", False),
     )
+
+
+def gpu_request(options: Mapping[str, Any]) -> GpuRequest:
+    get = options.get
+    indices, free = (None, gpus) if isinstance(gpus := get("gpus"), int) else (gpus, 0)
+    return GpuRequest(indices, get("arch"), get("expect_gpus", 0), PinMode(get("pin", "hip")), free)
 
 
 def _launchers(commands: Sequence[str], *, slurm: bool) -> tuple[tuple[str, ...], ...]:
@@ -309,12 +350,3 @@ def _default_suite(build_dir: str) -> str:
             "or give the paths of the tests"
         )
     return suite
-
-
-def _enclosing_build() -> str | None:
-    directory = os.getcwd()
-    while not os.path.exists(os.path.join(directory, "CMakeCache.txt")):
-        if directory == os.path.dirname(directory):
-            return None
-        directory = os.path.dirname(directory)
-    return directory

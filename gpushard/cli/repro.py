@@ -56,7 +56,7 @@ from gpushard.tools.session import in_session
     "--gpus",
     metavar="N",
     callback=gpu_indices,
-    help="The GPU to use.  [default: the card that faulted if it is here, else the first]",
+    help="The GPU to use.  [default: the card that faulted if it is here, else the idlest]",
 )
 @with_options("build_dir", "lit", "probe_command", "stall_timeout", "recovery_timeout")
 def command(run_dir: Path, tests: tuple[str, ...], **options: Any) -> int:

@@ -53,6 +53,7 @@ class AttemptState(Struct, eq=False):
     test: TestId
     pool: GpuKey
     cards: tuple[GpuKey, ...]
+    """That of its pool, and then a wide test's others."""
     began: float
     deadline: float
     """Of its timeout; once it is told to end, of the pool's answer."""
@@ -62,7 +63,8 @@ class AttemptState(Struct, eq=False):
     slot_used_at: float = -inf
     """When it last held a GPU slot: infinite while it holds one."""
     waited: float = 0.0
-    """For GPU slots."""
+    """For GPU slots, or a worker."""
+    awaits_worker_since: float = inf
     has_opened_gpu: bool = False
     has_shared_gpu: bool = False
     """It had the GPU open while another test on its card did."""
@@ -74,6 +76,10 @@ class AttemptState(Struct, eq=False):
     @property
     def is_check(self) -> bool:
         return self.role is Role.CONTROL or self.role is Role.PROBE
+
+    @property
+    def loads_a_wide_pool(self) -> bool:
+        return len(self.cards) > 1 and self.awaits_worker_since < inf
 
     @property
     def kind(self) -> Kind:

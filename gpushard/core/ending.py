@@ -1,5 +1,6 @@
 """When a run stops, and its verdict."""
 
+from gpushard.core.dispatch.wide import most_cards
 from gpushard.core.owners import Owners
 from gpushard.model.decisions import Stopped, StopReason, Verdict
 from gpushard.model.errors import InfrastructureError
@@ -16,7 +17,7 @@ def reason_to_stop(core: Owners, plan: Plan | None, planned_at: float) -> Why | 
     if plan is not None and core.policy.recovers:
         if core.tally.has_too_many_failures():
             return StopReason.MAX_FAILURES, "", 0
-        is_over = not core.tally.left or core.has_too_many_incidents()
+        is_over = core.tally.left == sum(_stranded(core).values()) or core.has_too_many_incidents()
         is_over = is_over and not (core.trials.open or core.faults.may_yet_accuse())
         if is_over and not any(map(core.cards.is_undecided, core.cards)):
             return _after_the_last_trial(core, plan)
@@ -36,7 +37,19 @@ def _after_the_last_trial(core: Owners, plan: Plan) -> Why:
     if core.has_too_many_incidents():
         advice = "--resume" if core.tally.left else "run the suite"
         return StopReason.MAX_INCIDENTS, f"{words}; {advice} on another node", _INFRASTRUCTURE
+    if stranded := _stranded(core):
+        count, widest = sum(stranded.values()), max(stranded)
+        tests = "1 test needs" if count == 1 else f"{count} tests need"
+        need = f"{'up to ' * (len(stranded) > 1)}{widest} GPUs"
+        cause = f"{tests} {need} on one node, and too few are usable; --resume on a larger node"
+        return StopReason.NO_GPU_LEFT, cause, _INFRASTRUCTURE
     return StopReason.COMPLETE, "", 0
+
+
+def _stranded(core: Owners) -> dict[int, int]:
+    """With no card at all, what took the last is the cause."""
+    most = most_cards(core) if core.queue.has_wide_tests else 0
+    return core.tally.left_wider_than(most) if most else {}
 
 
 def conclude(

@@ -42,6 +42,9 @@ FAULTED_CONTROLS_PER_NODE = 8
 """In a row. A commit that makes every test hang half the time seldom gets this far."""
 
 FAULTS_PER_NODE = 20
+FAULTS_PER_SHARED_NODE = 40
+"""With those that other runs may have caused."""
+
 EXITS_PER_POOL = 3
 LOSSES_PER_TEST = 3
 VOIDS_PER_TEST = 40

@@ -1,6 +1,7 @@
 """The parts of the core. Each answers one question, keeps its own state, and reads those above."""
 
 from collections.abc import Mapping
+from itertools import zip_longest
 
 from gpushard.core.agenda import Agenda
 from gpushard.core.blame.cards import Cards
@@ -12,6 +13,7 @@ from gpushard.core.blame.ledger import Ledger
 from gpushard.core.blame.trials import Trials
 from gpushard.core.capacity import pools_of
 from gpushard.core.tally import Tally
+from gpushard.core.work.neighbours import Neighbours
 from gpushard.core.work.pools import Pools
 from gpushard.core.work.queue import Queue
 from gpushard.core.work.separation import Separation
@@ -28,8 +30,12 @@ class Owners:
         has_gpu = {card: bool(n.gpus) for n in nodes.values() for card in pools_of(n, pin)}
         gpus = [GpuKey(node.node, gpu.index) for node in nodes.values() for gpu in node.gpus]
         card_of = {g: g if g in has_gpu else GpuKey(g.node, UNPINNED) for g in (*gpus, *has_gpu)}
+        spares = [[GpuKey(node.node, index) for index in node.spares] for node in nodes.values()]
+        in_turn = [card for cards in zip_longest(*spares) for card in cards if card in has_gpu]
         self.policy = policy
+        self.hives = {GpuKey(n.node, gpu.index): gpu.hive for n in nodes.values() for gpu in n.gpus}
         agenda = self.agenda = Agenda()
+        neighbours = self.neighbours = Neighbours(agenda)
         queue = self.queue = Queue(agenda)
         slots = self.slots = Slots(agenda, queue, has_gpu)
         self.separation = Separation(agenda, queue, slots)
@@ -40,16 +46,17 @@ class Owners:
         ledger = self.ledger = Ledger(agenda, policy, queue, slots, controls, checks)
         incidents = self.incidents = Incidents(agenda, earlier_incidents)
         trials = self.trials = Trials(agenda, queue, slots, controls, incidents, tally)
-        below = (slots, pools, controls, checks, ledger, incidents, trials)
-        self.cards = Cards(agenda, policy, has_gpu, *below)
+        below = (neighbours, slots, pools, controls, checks, ledger, incidents, trials)
+        self.cards = Cards(agenda, policy, has_gpu, in_turn, *below)
         self.faults = Faults(agenda, card_of, *below, self.cards)
         self.due: dict[GpuKey, None] = {}
         """The cards that the event at hand concerns."""
 
     def attend_to(self, card: GpuKey) -> None:
-        """A card that is out may be waiting for anything on its node."""
+        """A card that is out, or holds a wide test, may be waiting for anything on its node."""
         self.due[card] = None
-        for other in self.cards.on(card.node) if self.cards.has_some_out(card.node) else ():
+        is_joint = self.cards.has_some_out(card.node) or self.queue.has_wide_tests
+        for other in self.cards.on(card.node) if is_joint else ():
             self.due[other] = None
 
     def attend_to_all(self) -> None:

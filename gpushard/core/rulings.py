@@ -5,7 +5,7 @@ from itertools import filterfalse
 from gpushard.core.attempt import AttemptState, Role
 from gpushard.core.blame.ledger import Ruling
 from gpushard.core.blame.trials import Trial
-from gpushard.core.dispatch import suspects
+from gpushard.core.dispatch import suspects, wide
 from gpushard.core.owners import Owners
 from gpushard.model.decisions import Voided, VoidReason
 
@@ -34,7 +34,8 @@ def _void(core: Owners, attempt: AttemptState, reason: VoidReason) -> None:
     reason = VoidReason.SUSPECT if is_suspect else reason
     core.agenda.emit(Voided(test, attempt.id, reason, incident.id if incident else None))
     if reason is VoidReason.OUT_OF_MEMORY:
-        core.cards.ran_out_of_memory(attempt.pool)
+        for card in attempt.cards:
+            core.cards.ran_out_of_memory(card)
     if core.tally.is_left(test) and core.trials.of(test) is None:
         core.queue.put(test)
 
@@ -66,7 +67,8 @@ def _count(core: Owners, ruling: Ruling) -> None:
 def _note_pass(core: Owners, attempt: AttemptState) -> None:
     core.checks.note_pass(attempt)
     core.cards.note_pass(attempt)
-    if attempt.role is Role.TEST and core.policy.recovers and core.checks.has_gpu(attempt.pool):
+    may_control = attempt.role is Role.TEST and not attempt.cards[1:]
+    if may_control and core.policy.recovers and core.checks.has_gpu(attempt.pool):
         seconds, programs = attempt.seconds, attempt.ending.programs
         if core.controls.offer(attempt.test, seconds, programs, attempt.has_opened_gpu):
             core.attend_to_all()
@@ -78,6 +80,8 @@ def end_trials(core: Owners) -> bool:
     for trial in [trial for trial in core.trials.open if not core.slots.unsettled(trial.test)]:
         if core.trials.is_over(trial):
             _close(core, trial)
+        elif core.queue.width(trial.test) > max(1, wide.most_cards(core)):
+            core.trials.abandon(trial)
         elif trial.doubts and not core.cards.can_compare(trial.doubts):
             core.trials.drop_doubts(trial)
         else:
@@ -95,6 +99,8 @@ def nothing_else_can_run(core: Owners) -> bool:
     """To be asked when no test is running, although all that could start have been started."""
     working = [card for card in core.cards if core.cards.is_in_service(card)]
     if not working or not all(map(core.pools.is_ready, working)):
+        return False
+    if any(core.neighbours.is_their_turn(card.node) for card in working):
         return False
     waiting = (attempt for card in working for attempt in core.ledger.waiting(card))
     if core.trials.open and any(map(core.ledger.is_recent, waiting)):

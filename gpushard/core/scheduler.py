@@ -9,8 +9,10 @@ from math import inf
 
 from gpushard.core import ending, limits, rulings
 from gpushard.core.attempt import AttemptState, Phase, Role, exited, lost
-from gpushard.core.dispatch import suspects
+from gpushard.core.dispatch import suspects, wide
 from gpushard.core.dispatch.checks import start_checks
+from gpushard.core.dispatch.spares import wake_spares
+from gpushard.core.dispatch.turns import take_turns
 from gpushard.core.owners import Owners
 from gpushard.model import events
 from gpushard.model.commands import Command
@@ -67,7 +69,10 @@ class Scheduler:
         elsewhere = {trial.test for trial in core.trials.open}.union(core.slots.unsettled_tests)
         placed = len(core.queue) + sum(map(core.tally.is_left, elsewhere))
         assert placed == core.tally.left, "a test is lost, or in two places"
-        assert core.slots.running or self.wake_at < inf, "nothing runs, and no timer is set"
+        is_paused = any(map(core.neighbours.is_their_turn, core.neighbours.nodes))
+        assert core.slots.running or is_paused or self.wake_at < inf, (
+            "nothing runs, and no timer is set"
+        )
 
     def _apply(self, event: events.Event | Plan) -> ending.Why | None:
         core = self._core
@@ -101,6 +106,10 @@ class Scheduler:
                     self._end(attempt, lost(attempt.id, event.status))
             case events.NodeLost():
                 core.faults.node_lost(event)
+            case events.NeighboursSeen():
+                core.neighbours.note(event)
+            case events.CardReserved():
+                core.cards.give_way(event.gpu)
             case Plan():
                 self._take_plan(event)
             case _:
@@ -130,16 +139,16 @@ class Scheduler:
                 core.slots.note_open(attempt)
                 core.controls.note_open()
             case events.WorkerAwaited():
-                core.slots.await_worker(attempt, core.policy.recovery_timeout)
+                core.slots.await_worker(attempt, core.pools.load_timeout)
             case events.WorkerCame():
-                core.slots.worker_came(attempt, core.policy.recovery_timeout)
+                core.slots.worker_came(attempt, core.pools.load_timeout)
             case events.SlotWanted():
                 core.slots.want_slot(attempt)
             case events.SlotReleased():
                 core.slots.release_slot(attempt)
             case events.FaultSeen():
                 core.slots.note_line(attempt, event.fault)
-                core.faults.line_seen(event, attempt.began)
+                core.faults.line_seen(event, attempt.began, is_wide=len(attempt.cards) > 1)
                 if not _is_only_a_hint(event):
                     core.attend_to_all()
             case events.ProbeEnded():
@@ -150,14 +159,22 @@ class Scheduler:
     ) -> None:
         core = self._core
         core.slots.finish(attempt, event, void=void)
-        is_spoiled = core.faults.has_spoiled(attempt)
-        core.checks.resume(attempt.pool)
+        are_peers_in = all(map(core.cards.is_in_service, attempt.cards[1:]))
+        is_spoiled = core.faults.has_spoiled(attempt) or not are_peers_in
+        for card in attempt.cards:
+            core.checks.resume(card)
         has_no_verdict = attempt.ran_out_of_memory or attempt.was_terminated
         if attempt.role is Role.CONTROL and has_no_verdict and not attempt.phase.is_ending:
             is_spoiled = True
             core.cards.gave_no_verdict(attempt, _NO_MEMORY)
-        usable = core.cards.alternatives(attempt.pool) if attempt.ran_out_of_memory else []
-        core.ledger.judge(attempt, is_spoiled=is_spoiled, has_alternative=bool(usable))
+        has_alternative = attempt.ran_out_of_memory and self._could_run_elsewhere(attempt)
+        core.ledger.judge(attempt, is_spoiled=is_spoiled, has_alternative=has_alternative)
+
+    def _could_run_elsewhere(self, attempt: AttemptState) -> bool:
+        self._core.cards.wake_all()
+        if len(attempt.cards) == 1:
+            return bool(self._core.cards.alternatives(attempt.pool))
+        return any(cards != attempt.cards for cards in wide.expected_sets(self._core, attempt.test))
 
     def _end_probe(self, probe: AttemptState, event: events.ProbeEnded) -> None:
         core, outcome = self._core, event.outcome
@@ -182,6 +199,8 @@ class Scheduler:
         for attempt in list(core.slots.running):
             if attempt.ended == inf and core.slots.is_due(attempt):
                 self._enforce_deadline(attempt)
+            elif attempt.ended == inf and attempt.loads_a_wide_pool:
+                self._enforce_wide_load(attempt)
         for card in core.cards:
             if core.slots.has_stalled(card, suspects.stall_seconds(core, card)):
                 core.faults.end_blocked(card)
@@ -203,13 +222,26 @@ class Scheduler:
             core.faults.check_failed(card, attempt.began, detail, attempt)
         else:
             core.ledger.await_timeout(attempt)
-            core.checks.resume(card)
-            if not core.cards.is_in_service(card):
-                core.ledger.give_no_verdict(card)
+            for card in attempt.cards:
+                core.checks.resume(card)
+                if not core.cards.is_in_service(card):
+                    core.ledger.give_no_verdict(card)
+
+    def _enforce_wide_load(self, attempt: AttemptState) -> None:
+        """If it is stuck, each card loads its own pool again, which shows whether it is bad."""
+        core = self._core
+        if core.agenda.has_come(attempt.awaits_worker_since + core.pools.load_timeout):
+            for card in attempt.cards:
+                core.pools.stop(card)
+                for other in core.slots.in_pool(card):
+                    self._end(other, lost(other.id, -9), void=other is not attempt)
 
     def _follow_rules(self) -> ending.Why | None:
         core = self._core
         self._settle()
+        if core.cards.spares and wake_spares(core, self._plan):
+            core.attend_to_all()
+            self._settle()
         may_start = self._plan is not None and not core.tally.has_too_many_failures()
         if may_start and core.pools.have_loaded():
             suspects.start_tests(core)
@@ -225,6 +257,7 @@ class Scheduler:
         cards = [card for card in core.due if not core.cards.is_gone(card)]
         cards.sort(key=core.cards.probe_wanted_since)  # Where they take turns, none is starved.
         core.due = {card: None for card in cards if start_checks(core, card)}
+        take_turns(core)
         return None
 
     def _settle(self) -> None:

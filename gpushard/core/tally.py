@@ -1,5 +1,7 @@
 """Which tests have their final result, and how many of them failed."""
 
+from collections import Counter
+from collections.abc import Mapping
 from math import inf
 
 from gpushard.core.agenda import Agenda
@@ -16,9 +18,12 @@ class Tally:
         self._left: set[TestId] = set()
         self._failed: set[TestId] = set()
         self._max_failures = inf
+        self._widths: Mapping[TestId, int] = {}
+        self._left_by_width: Counter[int] = Counter()
 
     def take_plan(self, plan: Plan) -> None:
         self._left.update(plan.order)
+        self._widths, self._left_by_width = plan.widths, Counter(plan.widths.values())
         if self._policy.fail_fast is None:
             self._max_failures = plan.max_failures or inf
         elif self._policy.fail_fast:
@@ -31,6 +36,10 @@ class Tally:
     @property
     def left(self) -> int:
         return len(self._left)
+
+    def left_wider_than(self, cards: int) -> dict[int, int]:
+        """How many tests are left, for each greater width."""
+        return {width: n for width, n in self._left_by_width.items() if width > cards and n}
 
     def is_left(self, test: TestId) -> bool:
         return test in self._left
@@ -47,6 +56,8 @@ class Tally:
     def finalize(self, attempt: AttemptState, overruling: Overruling | None = None) -> None:
         if self.has_too_many_failures():
             return  # The run is about to stop, and as in lit the rest counts as not run.
+        if attempt.test in self._left and attempt.test in self._widths:
+            self._left_by_width[self._widths[attempt.test]] -= 1
         self._left.discard(attempt.test)
         if overruling is not None or attempt.failed:
             self._failed.add(attempt.test)

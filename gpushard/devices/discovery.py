@@ -1,6 +1,6 @@
 """Finds a machine's GPUs, whoever made them, and offers them as `Devices`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -97,6 +97,8 @@ class _SelectedGpus:
         self._gpus = gpus
         self._request = request
         self.selected = tuple(gpu.as_gpu() for gpu in gpus)
+        self.opened = driver.inventory.gpus
+        self.busy_processes = driver.busy_processes
         self.notes = notes
         self.runtime_version = driver.runtime_version
         self.device_files = driver.device_files
@@ -109,9 +111,14 @@ class _SelectedGpus:
         gpus = [driver.inventory.gpus[gpu.index] for gpu in self._gpus]
         return _SelectedGpus(driver, gpus, self._request, self.notes)
 
-    def environment(self, index: int) -> dict[str, str | None]:
-        pin = self._driver.pin(self._seen_from(index), self._request.pin)
-        return {**pin, "GPUSHARD_GPU": None if index == UNPINNED else str(index)}
+    def only(self, indices: Collection[int]) -> Devices:
+        gpus = [gpu for gpu in self._gpus if gpu.index in indices]
+        return _SelectedGpus(self._driver, gpus, self._request, self.notes)
+
+    def environment(self, index: int, *peers: int) -> dict[str, str | None]:
+        gpus = [*self._seen_from(index), *(self.opened[peer] for peer in peers)]
+        indices = None if index == UNPINNED else ",".join(map(str, (index, *peers)))
+        return {**self._driver.pin(gpus, self._request.pin), "GPUSHARD_GPU": indices}
 
     def probe_command(self, index: int) -> list[str]:
         return bare_script("probe.py", *self._driver.probe_arguments(self._seen_from(index)))
@@ -130,7 +137,7 @@ class _SelectedGpus:
 
 
 class _NoGpus:
-    selected = ()
+    selected = opened = ()
     device_files = ()
     gone = frozenset[int]()
     runtime_version = None
@@ -143,7 +150,13 @@ class _NoGpus:
     def look_again(self) -> Devices:
         return self
 
-    def environment(self, index: int) -> dict[str, str | None]:
+    def only(self, indices: Collection[int]) -> Devices:
+        return self
+
+    def busy_processes(self) -> dict[int, list[int]]:
+        return {}
+
+    def environment(self, index: int, *peers: int) -> dict[str, str | None]:
         return {**self._masks, "GPUSHARD_GPU": None}
 
     def probe_command(self, index: int) -> list[str]:

@@ -1,8 +1,9 @@
 """What the rest of gpushard may ask about a machine's GPUs, whoever made them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Protocol
 
+from gpushard.devices.inventory import OpenGpu
 from gpushard.model.gpus import Fault, Gpu
 
 PROBE_ONLY_OPENED, PROBE_FULL, PROBE_NO_QUEUE = 3, 4, 5
@@ -13,6 +14,10 @@ class Devices(Protocol):
     @property
     def selected(self) -> Sequence[Gpu]:
         """The GPUs that the run uses. Empty where the machine has none, or none is wanted."""
+
+    @property
+    def opened(self) -> Sequence[OpenGpu]:
+        """With those that the run leaves out, unless it uses none."""
 
     @property
     def notes(self) -> Sequence[str]:
@@ -40,8 +45,13 @@ class Devices(Protocol):
         Indices stay as they were. It is cheap, and asks no driver.
         """
 
-    def environment(self, index: int) -> dict[str, str | None]:
-        """The variables that put a test on a GPU, or on `UNPINNED`. None means remove it."""
+    def only(self, indices: Collection[int]) -> "Devices":
+        """With fewer GPUs selected."""
+
+    def busy_processes(self) -> dict[int, list[int]]: ...
+
+    def environment(self, index: int, *peers: int) -> dict[str, str | None]:
+        """The variables that put a test on GPUs, or on `UNPINNED`. None means remove it."""
 
     def probe_command(self, index: int) -> list[str]:
         """The built-in probe, to be run under `environment(index)`."""

@@ -20,6 +20,7 @@ class OpenGpu(Struct, frozen=True, kw_only=True):
     """That of the card, so its partitions share it."""
     device_file: str | None = None
     integrated: bool = False
+    hive: int = 0
     name: str | None = None
     memory_bytes: int | None = None
     render_minor: int | None = None
@@ -31,7 +32,7 @@ class OpenGpu(Struct, frozen=True, kw_only=True):
     """It has left the machine since it got its index."""
 
     def as_gpu(self) -> Gpu:
-        return Gpu(self.index, self.id, self.arch)
+        return Gpu(self.index, self.id, self.arch, self.hive)
 
 
 class ClosedGpu(Struct, frozen=True):
@@ -76,6 +77,9 @@ class Driver(Protocol):
 
     def probe_arguments(self, gpus: Sequence[OpenGpu]) -> list[str]:
         """For `scripts/probe.py`."""
+
+    def busy_processes(self) -> dict[int, list[int]]:
+        """By index, all that work on a GPU or hold its memory, if the kernel shows them."""
 
     def reset_witness_command(self) -> list[str] | None: ...
 

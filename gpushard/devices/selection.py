@@ -33,6 +33,8 @@ def check_request(request: GpuRequest) -> None:
             f"--arch {request.arch!r} is not an architecture; give one such as gfx942 or sm_90, "
             "as `gpushard gpus` shows it"
         )
+    if 0 < request.free < request.expect:
+        raise InputError(f"--gpus free:{request.free} is fewer than --expect-gpus; change one")
     if request.indices == () and (request.expect or request.arch):
         other = "--expect-gpus" if request.expect else "--arch"
         raise InputError(f"--gpus none contradicts {other}; drop one of them")
@@ -76,7 +78,7 @@ def _candidates(inventory: Inventory, request: GpuRequest) -> list[OpenGpu]:
         return []  # The machine is at fault, not the list.
     for index in request.indices:
         if not 0 <= index < len(inventory.gpus):
-            have = f"only {_name(range(len(inventory.gpus)))}" if inventory.gpus else "no GPU"
+            have = f"only {name_gpus(range(len(inventory.gpus)))}" if inventory.gpus else "no GPU"
             raise InputError(
                 f"--gpus names GPU {index}, but this process can open {have}; see `gpushard gpus`"
             )
@@ -116,17 +118,18 @@ def _why_no_candidate(gpu: OpenGpu) -> str:
 def _shortfall(
     inventory: Inventory, request: GpuRequest, count: int, left_out: Mapping[int, str]
 ) -> str | None:
-    if count >= max(request.expect, 1) or request.indices == ():
+    if count >= max(request.expect, request.free, 1) or request.indices == ():
         return None
-    if inventory.is_empty and not (request.expect or request.arch):
+    if inventory.is_empty and not (request.expect or request.free or request.arch):
         return None
     causes = [*_by_reason(left_out), *_closed_by_reason(inventory), *inventory.notes]
     why = "; ".join(causes) or ("there are no others" if count else "the driver shows none")
+    wish = f"--gpus free:{request.free}" if request.free else f"--expect-gpus {request.expect}"
     if count:
-        return f"--expect-gpus {request.expect}, but {count} usable: {why}; try another node"
+        return f"{wish}, but {count} usable: {why}; try another node"
     wanted = f"{_arch(request)} GPU" if request.arch else "GPU"
-    if request.expect:
-        return f"--expect-gpus {request.expect}, but no usable {wanted}: {why}; try another node"
+    if request.expect or request.free:
+        return f"{wish}, but no usable {wanted}: {why}; try another node"
     way_out = "try another node" if request.arch else "to run without a GPU, pass --gpus none"
     return f"no usable {wanted}: {why}; {way_out}"
 
@@ -134,7 +137,7 @@ def _shortfall(
 def _by_reason(reasons: Mapping[int, str]) -> list[str]:
     """A line for each reason, not for each GPU: a partitioned node has 64."""
     return [
-        f"{_name([index for index in reasons if reasons[index] == reason])}: {reason}"
+        f"{name_gpus([index for index in reasons if reasons[index] == reason])}: {reason}"
         for reason in dict.fromkeys(reasons.values())
     ]
 
@@ -149,7 +152,7 @@ def _closed_by_reason(inventory: Inventory) -> list[str]:
     return lines
 
 
-def _name(indices: Sequence[int]) -> str:
+def name_gpus(indices: Sequence[int]) -> str:
     ordered = sorted(indices)
     if len(ordered) == 1:
         return f"GPU {ordered[0]}"

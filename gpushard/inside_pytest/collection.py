@@ -45,6 +45,11 @@ class Collection:
             self._usage_error = list(map(str, outcome.excinfo[1].args))
             outcome.force_result(True)
         self.items = sorted(session.items, key=lambda item: item.nodeid)
+        for item in self.items:
+            if type(count := _gpus(item)) is not int or not 0 < count < 10_000:
+                words = f"{item.nodeid} is marked gpus({count!r}); give a count, as in gpus(2)"
+                self._usage_error, self.items, session.items = [words], [], []
+                break
 
     def pytest_collectreport(self, report: Any) -> None:
         if not report.passed:
@@ -76,7 +81,16 @@ class Collection:
                 }
             ],
             "tests": [
-                [0, _path(item.nodeid), _file(item, root), core_timeout(item), group]
+                [
+                    0,
+                    _path(item.nodeid),
+                    _file(item, root),
+                    core_timeout(item),
+                    group,
+                    0,
+                    False,
+                    _gpus(item),
+                ]
                 for item, group in zip(self.items, groups)
             ],
             "parameters": {},
@@ -125,6 +139,11 @@ def core_timeout(item: Any) -> float | None:
     is_special = settings.func_only or getattr(item.config.option, "reruns", None)
     is_special = is_special or any(map(item.get_closest_marker, ("xfail", "flaky")))
     return 0.0 if is_special else max(0.0, float(settings.timeout))
+
+
+def _gpus(item: Any) -> Any:
+    mark = item.get_closest_marker("gpus")
+    return next(iter((*mark.args, *mark.kwargs.values())), 1) if mark else 1
 
 
 def _path(node_id: str) -> list[str]:

@@ -48,7 +48,8 @@ class XdistFixtures:
         return str(request.config.workerinput["testrunuid"])
 
 
-def declare_xdist_group(config: Any) -> None:
+def declare_marks(config: Any) -> None:
+    config.addinivalue_line("markers", "gpus(count): under gpushard, see this many GPUs.")
     if not config.pluginmanager.hasplugin("xdist"):
         config.addinivalue_line("markers", "xdist_group(name): run these cases on one worker.")
 

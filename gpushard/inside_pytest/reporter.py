@@ -56,7 +56,7 @@ class _PytestReporter:
         if (count := getattr(config.option, "numprocesses", None)) is not None:
             self._notes.append(f"pytest's -n {count} is overridden; use --jobs-per-gpu and --gpus")
         other_plugins.turn_off_xdist(config.option)
-        other_plugins.declare_xdist_group(config)
+        other_plugins.declare_marks(config)
         other_plugins.Coverage(config)
         self._is_a_question = any(getattr(config.option, name, None) for name in _QUESTIONS)
         outcome: Any = yield

@@ -76,7 +76,7 @@ class _PytestWorker:
         self._config = config
         self._collection.xdist_mode = getattr(config.option, "dist", "no")
         other_plugins.turn_off_xdist(config.option)
-        other_plugins.declare_xdist_group(config)
+        other_plugins.declare_marks(config)
         if not config.pluginmanager.hasplugin("xdist"):
             config.pluginmanager.register(other_plugins.XdistFixtures())
         config.workerinput, config.workeroutput = self._setup["input"], {}

@@ -26,6 +26,16 @@ class WorkerShare(Struct, frozen=True):
     """What the reporter's conftests have set or removed."""
 
 
+class Peers(Struct, frozen=True, omit_defaults=True):
+    """The further GPUs of a wide test, which runs in a pool that sees them all."""
+
+    gpus: tuple[int, ...]
+    sound_since: float
+    """When the last of its cards came into service. An outage may have shaped an older pool."""
+    test_name: str = ""
+    """That pool may number its tests differently. Added on the way to the node."""
+
+
 class StartPool(_Command, frozen=True):
     workers: WorkerShare | None = None
     """Added on the way to the node, and so not in the journal."""
@@ -56,6 +66,7 @@ class StartAttempt(_Command, frozen=True):
     next_test: TestId | None = None
     """The case that will probably follow there, or itself if more of its module may."""
     is_grouped: bool = False
+    peers: Peers | None = None
 
 
 class GrantSlot(_Command, frozen=True):
@@ -79,6 +90,13 @@ class EndProbe(_Command, frozen=True):
     attempt: AttemptId
 
 
+class TakeTurns(_Command, frozen=True):
+    """What to tell the node's other runs."""
+
+    wants_turn: bool
+    is_paused: bool
+
+
 Command = (
     StartPool
     | StopPool
@@ -89,4 +107,5 @@ Command = (
     | EndAttempt
     | StartProbe
     | EndProbe
+    | TakeTurns
 )

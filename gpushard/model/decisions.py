@@ -88,6 +88,12 @@ class IncidentLocated(_Decision, frozen=True):
     gpu: int | None
 
 
+class IncidentShared(_Decision, frozen=True):
+    """Another run was there at one of its faults, so it counts against no test and no card."""
+
+    incident: IncidentId
+
+
 class ResetCounted(_Decision, frozen=True):
     incident: IncidentId
     line: str
@@ -129,7 +135,7 @@ class Health(Enum):
     RECOVERING = "recovering"
     QUARANTINED = "quarantined"
     RETIRED = "retired"
-    """Its node is lost or given up on, which is no verdict on the card."""
+    """It or its node is given up on, which is no verdict on the card."""
 
 
 class HealthChanged(_Decision, frozen=True):
@@ -192,6 +198,7 @@ Decision = (
     | Voided
     | IncidentOpened
     | IncidentLocated
+    | IncidentShared
     | ResetCounted
     | Suspected
     | Blamed

@@ -25,6 +25,30 @@ class NodeReady(_Event, frozen=True):
     cpu_model: str
     runtime_version: str | None
     notes: list[str]
+    spares: tuple[int, ...] = ()
+    """The GPUs to leave alone until they are needed, idlest first."""
+
+
+class NodeWaiting(_Event, frozen=True):
+    """It is not ready, since others hold its GPUs. Repeated for as long as that lasts."""
+
+    node: int
+    text: str
+
+
+class NeighboursSeen(_Event, frozen=True):
+    """What the node's other runs are doing. Sent when that changes, and ahead of any fault."""
+
+    node: int
+    gpus: tuple[int, ...]
+    """Those on which one of them works, in this run or not."""
+    is_their_turn: bool = False
+
+
+class CardReserved(_Event, frozen=True):
+    """The answer to a spare card's first commands, if another run has reserved it since."""
+
+    gpu: GpuKey
 
 
 class NodeRefused(_Event, frozen=True):
@@ -93,7 +117,7 @@ class GpuOpened(_Event, frozen=True):
 
 
 class WorkerAwaited(_Event, frozen=True):
-    """No pytest worker is warm, so the attempt waits for one to start. `WorkerCame` follows."""
+    """The attempt waits for a pytest worker or a wide pool to start. `WorkerCame` follows."""
 
     attempt: AttemptId
 
@@ -202,6 +226,9 @@ class Halted(_Event, frozen=True):
 
 NodeEvent = (
     NodeReady
+    | NodeWaiting
+    | NeighboursSeen
+    | CardReserved
     | NodeRefused
     | NodeLost
     | NodeWarned

@@ -22,6 +22,8 @@ class Gpu(Struct, frozen=True):
     id: str
     """Names the card across runs: its UUID, else host and PCI address."""
     arch: str
+    hive: int = 0
+    """Equal among cards that XGMI links. 0 is none."""
 
 
 class PinMode(Enum):
@@ -36,6 +38,8 @@ class GpuRequest(Struct, frozen=True):
     arch: str | None = None
     expect: int = 0
     pin: PinMode = PinMode.HIP
+    free: int = 0
+    """Wait for this many GPUs that nobody is using, and keep other runs off them."""
 
 
 class FaultClass(Enum):

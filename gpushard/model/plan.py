@@ -71,3 +71,5 @@ class Plan:
     expected_seconds: Mapping[TestId, float] = field(default_factory=dict)
     """Of every test in a batch, or of none."""
     kept_apart: Mapping[TestId, KeptApart] = field(default_factory=dict)
+    widths: Mapping[TestId, int] = field(default_factory=dict)
+    """For each wide test in `order`, how many GPUs it needs."""

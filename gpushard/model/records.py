@@ -53,6 +53,8 @@ class Planned(_Record, frozen=True):
     """The limit over all pools, which lit's own `-j` may set below their sum."""
     expected_from_history: int = 0
     """How many of the selected tests had a known duration."""
+    widths: dict[TestId, int] = {}
+    """For each selected test that needs several GPUs, how many."""
 
 
 class Recalled(_Record, frozen=True):

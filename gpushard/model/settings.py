@@ -20,6 +20,8 @@ class LitCommand(Struct, frozen=True):
     """Empty for `gpushard-lit`, where only lit can tell paths from other arguments."""
     is_pytest: bool = False
     """`interpreter` and `script` are then simply the words that start it."""
+    tried_first: str = ""
+    """Where a build tree's lit was sought in vain, in words."""
 
     @property
     def name(self) -> str:
@@ -76,6 +78,8 @@ class Settings(Struct, frozen=True):
     """The launchers are steps of the Slurm job that we are in."""
     failed_from: str | None = None
     keep_runs: int | None = None
+    multi_gpu: tuple[tuple[int, str], ...] = ()
+    """How many GPUs the tests need whose names match each pattern."""
 
 
 class NodeSetup(Struct, frozen=True):

@@ -29,6 +29,8 @@ class Test(Struct, frozen=True, array_like=True, gc=False):
     """From `.lit_test_times.txt`: negative after a failure, 0 where unknown."""
     is_shard: bool = False
     """A GoogleTest shard, which reports list only through its cases."""
+    gpus: int = 1
+    """From pytest's `gpus` mark."""
 
 
 class Manifest(Struct, frozen=True):

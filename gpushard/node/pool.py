@@ -58,13 +58,14 @@ class Pool:
     def __init__(
         self,
         order: StartPool,
+        pin: dict[str, str | None],
         setup: NodeSetup,
         devices: Devices,
         loop: Loop,
         family: Family,
         emit: Emit,
     ) -> None:
-        gpu = self._gpu = order.gpu
+        self._gpu = order.gpu
         self._devices = devices
         self._loop = loop
         self._emit = emit
@@ -77,7 +78,6 @@ class Pool:
             LineReader(loop, pipe, partial(self._printed, transcript), line_limit=_LINE_LIMIT)
             for pipe, transcript in ((stdout, self._stdout), (stderr, self._stderr))
         ]
-        pin = devices.environment(gpu.gpu)
         self._process = LitProcess(
             loop,
             family,
@@ -114,7 +114,7 @@ class Pool:
         for stream in self._streams:
             stream.close()
 
-    def renew(self) -> None:
+    def renew(self, *, stays_cold: bool = False) -> None:
         """lit's workers load no GPU runtime, so no fault spoils them."""
 
     def warm_up(self) -> None:

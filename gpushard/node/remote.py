@@ -155,6 +155,9 @@ class RemoteNode:
                 self._pass_on(replace(message, notes=notes))
             case events.NodeRefused():
                 self._pass_on(replace(message, cause=f"{self._name}: {message.cause}"))
+            case events.NodeWaiting():
+                self._silence = 0.0
+                self._pass_on(replace(message, text=f"{self._name}: {message.text}"))
             case events.NodeWarned():
                 self._pass_on(replace(message, text=f"{self._name}: {message.text}"))
             case _:

@@ -106,6 +106,7 @@ def _options(record: RunStarted, *, several: bool) -> Iterator[str]:
         yield "--gpus=none"
     if settings.gpus.pin is not PinMode.HIP:
         yield f"--pin={settings.gpus.pin.value}"
+    yield from (f"--multi-gpu={width}:{pattern}" for width, pattern in settings.multi_gpu)
     yield from (f"--gpu-tool={tool}" for tool in settings.gpu_tools)
     if settings.policy.stall_timeout != Policy().stall_timeout:
         yield f"--stall-timeout={settings.policy.stall_timeout:g}"

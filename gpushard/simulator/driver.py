@@ -13,7 +13,13 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from gpushard.simulator.kfd import PlacedGpu, set_kfd_opens, set_render_node, write_reset_counters
+from gpushard.simulator.kfd import (
+    PlacedGpu,
+    set_kfd_opens,
+    set_process,
+    set_render_node,
+    write_reset_counters,
+)
 from gpushard.simulator.record import NodeRecord, Reset, Use, UseOutcome
 from gpushard.simulator.replies import Reply, aborts, reply_for
 from gpushard.simulator.scenario import (
@@ -190,12 +196,14 @@ class SimulatedDriver:
         except UsageError as error:
             process.send(Reply(2, "", str(error)))
             return
+        process.visible = process.visible[kernel.device :]
         self._programs.append(process)
         process.held_until = time.monotonic() + kernel.hold
         use = self._begin_use(process)
         if use.gpu is None:
             self._finish(process, UseOutcome.NO_DEVICE)
         else:
+            set_process(self._root, process.pid, self.gpus[use.gpu].topology)
             if not kernel.probe:
                 self._count_use(process, use, self.gpus[use.gpu])
             self._take_room(process, use, self.gpus[use.gpu])
@@ -310,6 +318,7 @@ class SimulatedDriver:
 
     def _end(self, process: Process, outcome: UseOutcome) -> None:
         self._programs.remove(process)
+        set_process(self._root, process.pid, None)
         entries = self._entries(process)
         use = entries[process.entry]
         entries[process.entry] = replace(use, end=time.monotonic(), outcome=outcome)

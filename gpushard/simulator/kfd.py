@@ -1,10 +1,12 @@
 """Writes the files by which Linux shows AMD GPUs: the KFD topology and the device nodes."""
 
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 _NODES = "sys/class/kfd/kfd/topology/nodes"
+_PROCESSES = "sys/class/kfd/kfd/proc"
 _FIRST_RENDER_MINOR = 128
 _FIRST_UNIQUE_ID = 0x5EED_0000_0000_A000
 _AMD_VENDOR_ID = 0x1002
@@ -52,6 +54,10 @@ class PlacedGpu:
     def uuid(self) -> str:
         return f"GPU-{self.unique_id:016x}" if self.unique_id else "GPU-XX"
 
+    @property
+    def gpu_id(self) -> int:
+        return 4000 + 37 * self.node
+
     def is_reset_with(self, other: "PlacedGpu") -> bool:
         return self.card == other.card or 0 != self.hive_id == other.hive_id
 
@@ -70,7 +76,7 @@ def write_topology(root: Path, gpus: Sequence[FakeGpu], cpu_nodes: int = 2) -> l
             root,
             gpu.node,
             _gpu_properties(gpu, card),
-            gpu_id=4000 + 37 * gpu.node,
+            gpu_id=gpu.gpu_id,
             name="ip discovery",
             memory_bytes=memory_bytes // card.partitions,
         )
@@ -84,6 +90,16 @@ def set_render_node(root: Path, gpu: PlacedGpu, *, present: bool) -> None:
         path.touch()
     else:
         path.unlink(missing_ok=True)
+
+
+def set_process(root: Path, pid: int, gpu: PlacedGpu | None) -> None:
+    """Shows a process with a queue on that GPU, or with None removes it."""
+    directory = root / _PROCESSES / str(pid)
+    if gpu is None:
+        shutil.rmtree(directory, ignore_errors=True)
+    else:
+        (directory / "queues/0").mkdir(parents=True, exist_ok=True)
+        (directory / "queues/0/gpuid").write_text(str(gpu.gpu_id))
 
 
 def set_kfd_opens(root: Path, opens: bool) -> None:

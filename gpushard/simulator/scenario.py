@@ -68,6 +68,7 @@ class Kernel:
     """The fake program's command line. It waits as told, and then its bug shows."""
 
     label: str = ""
+    device: int = 0
     hold: float = 0.0
     barrier: int = 0
     node_barrier: int = 0
@@ -110,7 +111,7 @@ def _parser() -> _Parser:
     parser.add_argument("--chance", type=float, metavar="P")
     parser.add_argument("--every", type=_positive, metavar="N")
     parser.add_argument("--oom-words", metavar="TEXT")
-    for count in ("--barrier", "--node-barrier", "--tries", "--memory"):
+    for count in ("--barrier", "--node-barrier", "--tries", "--memory", "--device"):
         parser.add_argument(count, type=int, metavar="N")
     for bug in Bug:
         parser.add_argument(f"--{bug.value}", dest="bug", action="store_const", const=bug)

@@ -145,10 +145,11 @@ def _busy_seconds(attempts: Iterable[Attempt]) -> dict[tuple[Start, GpuKey], flo
     busy: dict[tuple[Start, GpuKey], float] = defaultdict(float)
     reached: dict[tuple[Start, GpuKey], float] = defaultdict(float)
     for attempt in sorted(attempts, key=lambda attempt: attempt.began):
-        pool, until = (attempt.start, attempt.gpu), attempt.until
-        if until > reached[pool]:
-            busy[pool] += until - max(attempt.began, reached[pool])
-            reached[pool] = until
+        for card in attempt.cards:
+            pool, until = (attempt.start, card), attempt.until
+            if until > reached[pool]:
+                busy[pool] += until - max(attempt.began, reached[pool])
+                reached[pool] = until
     return busy
 
 
@@ -164,7 +165,7 @@ def _incidents(log: RunLog) -> list[PastIncident]:
     work = sum(attempt.slot_seconds for attempt in users)
     earlier: Counter[TestId] = Counter()
     past = []
-    for incident in log.incidents:
+    for incident in (incident for incident in log.incidents if not incident.is_anothers):
         suspects = list(_suspects(log, incident, sqrt(busy * work), len(users), earlier))
         earlier.update(incident.suspects.keys())
         card = incident.card.id if incident.card else None

@@ -80,6 +80,8 @@ class Attempt:
     gpu: GpuKey
     control: bool
     began: float
+    peers: tuple[int, ...] = ()
+    """A wide test's further GPUs."""
     ended: float | None = None
     serves_a_trial: bool = False
     """A control that holds a slot, as a suspect's repeat or its partner does."""
@@ -108,6 +110,10 @@ class Attempt:
     voided: decisions.Voided | None = None
     incident: "Incident | None" = None
     """The one that made it void."""
+
+    @property
+    def cards(self) -> list[GpuKey]:
+        return [self.gpu, *(GpuKey(self.gpu.node, peer) for peer in self.peers)]
 
     @property
     def is_check(self) -> bool:
@@ -154,6 +160,7 @@ class Incident:
     evidence: str
     opened: float
     blame: Blame = Blame.UNKNOWN
+    is_shared: bool = False
     running: list[Attempt] = field(default_factory=list)
     """What was running on the node when it opened."""
     suspects: dict[TestId, Attempt] = field(default_factory=dict)
@@ -167,6 +174,11 @@ class Incident:
     @property
     def host(self) -> str:
         return self.start.host(self.node)
+
+    @property
+    def is_anothers(self) -> bool:
+        """Another run may have caused it, and nothing here is shown to have."""
+        return self.is_shared and self.blame is Blame.UNKNOWN
 
     @property
     def card(self) -> Gpu | None:
@@ -187,7 +199,7 @@ class RunLog:
         self.incidents: list[Incident] = []
         self.convicted: list[TestId] = []
         self.faults: Counter[TestId] = Counter()
-        """How often each test was a suspect."""
+        """How often each test was a suspect. Faults beside another run count as one."""
         self.failed_teardowns: list[events.TeardownFailed] = []
         self.failure_marks: dict[str, FailureMark] = {}
         self.suspect_marks: dict[str, SuspectMark] = {}
@@ -278,6 +290,7 @@ class RunLog:
                 attempt = Attempt(
                     start, record.attempt, record.test, record.gpu, record.control, now
                 )
+                attempt.peers = record.peers.gpus if record.peers else ()
                 if record.control and self.on_trial:
                     # The journal gives no role, but only checks run on a GPU that is out.
                     change = start.health.get(record.gpu)
@@ -398,12 +411,15 @@ class RunLog:
                 self.incidents.append(incident)
             case decisions.IncidentLocated():
                 incidents[record.incident].gpu = record.gpu
+            case decisions.IncidentShared():
+                incidents[record.incident].is_shared = True
             case decisions.ResetCounted():
                 incidents[record.incident].resets.append((now, record.line))
             case decisions.Suspected():
                 incidents[record.incident].suspects[record.test] = start.attempts[record.attempt]
                 start.attempts[record.attempt].is_suspect = True
-                self.faults[record.test] += 1
+                is_new = not (incidents[record.incident].is_shared and self.faults[record.test])
+                self.faults[record.test] += is_new
                 self.on_trial.add(record.test)
             case decisions.Cleared():
                 self.on_trial.discard(record.test)

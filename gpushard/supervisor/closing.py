@@ -56,7 +56,7 @@ def remember(log: RunLog, run_dir: Path, console: Console, nodes: Sequence[Node]
         outcomes = []
         for gpu in node.gpus:
             change = start.health_of(GpuKey(node.node, gpu.index))
-            its = [i for i in log.incidents if i.card is not None and i.card.id == gpu.id]
+            its = [i for i in log.incidents if i.card and i.card.id == gpu.id and not i.is_anothers]
             # A conviction may have explained those of earlier starts.
             told = (i for i in its if i.start is start or i.blame is Blame.TEST)
             incidents = [_card_incident(log, incident, run_dir) for incident in told]
@@ -88,13 +88,14 @@ def say_last_lines(log: RunLog, run_dir: Path, stopped: Stopped, console: Consol
         console.say(line)
     if run_lines.ends_in_silence(log, stopped):
         return
-    for tell in (
-        time_spent.console_lines,
-        run_lines.counts,
-        incident_story.closing_lines,
-        marks.closing_lines,
-        _repro_lines,
-    ):
+    tellers = [time_spent.console_lines, run_lines.counts, incident_story.closing_lines]
+    if run_lines.is_at_a_desk(log):
+        if stopped.verdict is Verdict.PASSED:
+            console.say(f"{run_lines.in_brief(log)}; run directory: {run_dir}")
+            console.say(run_lines.verdict(stopped))
+            return
+        tellers = [lambda log: [run_lines.in_brief(log)]]
+    for tell in (*tellers, marks.closing_lines, _repro_lines):
         for line in tell(log):
             console.say(line)
     console.say(f"run directory: {run_dir}")

@@ -28,6 +28,8 @@ def describe_run(settings: Settings) -> int:
         allotment = allot(settings, {0: ready})
         for line in (*ready.notes, *run_lines.pools({0: ready}, allotment.capacities)):
             console.say(line)
+        if settings.gpus.free:
+            console.say(f"note: a run waits for {settings.gpus.free} of these, and uses only those")
         for note in allotment.notes:
             console.say(f"note: {note}")
         for share in allotment.capacities:

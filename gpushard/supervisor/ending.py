@@ -12,7 +12,7 @@ from gpushard.node.interface import Node
 from gpushard.processes.family import Family
 from gpushard.processes.loop import Loop
 from gpushard.reports.files.write import write_reports
-from gpushard.reports.lit.lit_refusal import explain_refusal
+from gpushard.reports.lit.lit_refusal import explain_refusal, which_lit
 from gpushard.reports.lit.reporter import Reporter
 from gpushard.reports.terminal.console import STDERR, Console
 from gpushard.supervisor import closing
@@ -149,6 +149,8 @@ class Ending:
             as_it_is = stopped.exit_code == 0 or (is_lit and "[gpushard]" not in stderr)
             self._console.relay(stderr if as_it_is else shorter, STDERR, masked=False)
             if as_it_is and (refusal.status > 0 or stopped.exit_code == 0):
+                for line in which_lit(stderr, self._lit):
+                    self._console.say(f"note: in GPUSHARD_OPTS, {line}", stream=STDERR)
                 return stopped.exit_code
         elif self._reporter.exited is not None:
             for stream, text in self._reporter.exited.texts:

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from gpushard.model.commands import WorkerShare
+from gpushard.model.commands import Command, StartAttempt, WorkerShare
 from gpushard.model.errors import InputError
 from gpushard.model.gpus import GpuKey
 from gpushard.model.records import Capacity
 from gpushard.model.settings import NodeSetup, Settings
+from gpushard.model.suite import Manifest
 from gpushard.node.interface import Emit, Node
 from gpushard.node.local import LocalNode
 from gpushard.processes.family import Family
@@ -90,6 +91,12 @@ def worker_shares(
         capacity.gpu: configured.share(first, capacity.workers, sum(counts))
         for capacity, first in zip(capacities, accumulate(counts, initial=0), strict=False)
     }
+
+
+def with_test_name(command: Command, manifest: Manifest | None) -> Command:
+    if not (isinstance(command, StartAttempt) and command.peers and manifest):
+        return command
+    return replace(command, peers=replace(command.peers, test_name=manifest.name(command.test)))
 
 
 def own_program() -> str:

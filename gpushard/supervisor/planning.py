@@ -11,8 +11,10 @@ from gpushard.core.batching import batches_of
 from gpushard.core.capacity import allot
 from gpushard.core.skipping import find_skipped
 from gpushard.core.spreading import spread
+from gpushard.core.widths import find_widths
 from gpushard.model.errors import InputError
 from gpushard.model.events import NodeReady
+from gpushard.model.gpus import PinMode
 from gpushard.model.plan import Plan
 from gpushard.model.records import Planned, RunStarted
 from gpushard.model.settings import Settings
@@ -71,6 +73,7 @@ class Planner:
         elsewhere = self._elsewhere(log, manifest, wanted)
         tests = [test for test in wanted if test not in elsewhere]
 
+        widths = self._widths(manifest, tests, nodes)
         remembered = self._remembered(manifest, tests, arch)
         known = remembered.filled_from(estimates.from_build_tree(manifest, tests))
         self.expected_seconds = estimates.with_guesses(manifest, tests, known.seconds)
@@ -78,7 +81,10 @@ class Planner:
         is_plain = allotment.total_workers == 1 or arch is None
         stands_in_for_lit = settings.jobs.follow_lit and not self._given_history
         if manifest.is_pytest:
-            order = tests  # Its batches are sorted instead.
+            # Its batches are sorted instead. Wide tests are in none, and need workers of their own.
+            order = (
+                tests if selected.order_is_stated else sorted(tests, key=lambda t: t not in widths)
+            )
         elif selected.order_is_stated or (
             is_plain and (stands_in_for_lit or not remembered.seconds)
         ):
@@ -101,6 +107,7 @@ class Planner:
             elsewhere=tuple(sorted(elsewhere)),
             total_workers=allotment.total_workers,
             expected_from_history=len(known.seconds),
+            widths=widths,
         )
         recorder.add(recorder.now(), resume.continue_plan(log, planned))
         for line in run_lines.opening(log, allotment.notes):
@@ -112,6 +119,7 @@ class Planner:
             manifest.is_pytest and not selected.order_is_stated and allotment.total_workers > 1
         )
         seconds = self.expected_seconds if is_free else {}
+        in_batches = [test for test in left if test not in widths] if manifest.is_pytest else []
         return Plan(
             tests=manifest.tests,
             order=queue,
@@ -124,11 +132,20 @@ class Planner:
             ignore_failures=selected.ignore_failures,
             earlier=resume.earlier_work(log),
             kept_apart=kept_apart,
-            batches=batches_of(manifest, left, seconds, sorts=is_free)
-            if manifest.is_pytest
-            else (),
+            batches=batches_of(manifest, in_batches, seconds, sorts=is_free),
+            widths={test: width for test, width in widths.items() if test not in log.finals},
             expected_seconds=seconds,
         )
+
+    def _widths(
+        self, manifest: Manifest, tests: list[TestId], nodes: Mapping[int, NodeReady]
+    ) -> dict[TestId, int]:
+        widths, unmatched = find_widths(manifest, self._settings.multi_gpu)
+        for pattern in unmatched:
+            self._console.warn(f"--multi-gpu's pattern '{pattern}' matches no test; check it")
+        is_unpinned = self._settings.gpus.pin is PinMode.NONE
+        seen = min(len(node.gpus) for node in nodes.values()) if is_unpinned else 1
+        return {test: widths[test] for test in tests if test in widths and widths[test] > seen}
 
     def _skipped(self, manifest: Manifest, tests: list[TestId]) -> set[TestId]:
         named, unknown = find_skipped(manifest, self._skip_entries)

@@ -29,7 +29,7 @@ from gpushard.reports.terminal.narrator import Narrator
 from gpushard.supervisor import resume
 from gpushard.supervisor.agreement import Agreement, workers_differ
 from gpushard.supervisor.ending import Ending, overrule
-from gpushard.supervisor.nodes import start_nodes, worker_shares
+from gpushard.supervisor.nodes import start_nodes, with_test_name, worker_shares
 from gpushard.supervisor.planning import Planner
 from gpushard.supervisor.provenance import describe_start
 from gpushard.supervisor.recorder import Recorder
@@ -119,7 +119,7 @@ class _Supervisor:
         cores = self._planner.shard_cores(self._log)
         self._recorder.add(0.0, describe_start(self._settings, cores))
         for line in run_lines.inherited_filters(os.environ):
-            self._console.say(line)
+            self._narrator.note(line)
         with self._signals.may_interrupt():  # A stuck driver can hold the search for GPUs.
             self._nodes += start_nodes(
                 self._settings,
@@ -173,6 +173,9 @@ class _Supervisor:
         if isinstance(event, events.ManifestSent):  # The plan will put it in the journal.
             if self._agreement.receive(event):
                 self._reporter.describe(event.manifest)
+            return
+        if isinstance(event, events.NodeWaiting):
+            self._narrator.tell(event)
             return
         if isinstance(event, events.WorkersDiffer):
             raise workers_differ(event)
@@ -273,6 +276,6 @@ class _Supervisor:
     def _send(self, command: commands.Command) -> None:
         if isinstance(command, commands.StartPool):
             command = replace(command, workers=self._shares.get(command.gpu))
-        self._nodes[command.gpu.node].send(command)
+        self._nodes[command.gpu.node].send(with_test_name(command, self._agreement.manifest))
         if isinstance(command, commands.StopPool):
             self._agreement.forget(command.gpu)

@@ -34,6 +34,7 @@ from gpushard.reports.lit.reporter import Reporter
 from gpushard.reports.terminal.console import STDOUT, Console
 from gpushard.reports.wording import gpu_name
 from gpushard.supervisor.agreement import Agreement
+from gpushard.supervisor.nodes import with_test_name
 from gpushard.supervisor.signals import Signals
 
 FAILURES_TO_GIVE_UP = 3
@@ -127,6 +128,7 @@ class Session:
         self._node: LocalNode | None = None
         self._core: Scheduler | None = None
         self._starts_pools = False
+        self._waiting = ""
         self._workers: commands.WorkerShare | None = None
         self._unfinished: set[GpuKey] = set()
 
@@ -135,9 +137,9 @@ class Session:
         setup = NodeSetup(0, s.lit, s.cwd, s.gpus, s.probe_command, (), shard_cores)
         with self._signals.may_interrupt():  # A stuck driver can hold the search for GPUs.
             self._node = LocalNode(setup, self._loop, self._family, self._inbox.append)
-            self._node.watch_resets()
-        while self._inbox:
-            self._receive(self._inbox.popleft())
+        while self._inbox or not hasattr(self, "ready"):
+            self._turn(inf)
+        self._node.watch_resets()
 
     def close(self) -> None:
         """Also ends the tests that are still running."""
@@ -160,7 +162,7 @@ class Session:
         self.pools, self._starts_pools, self._health = list(pools), with_pools, {}
         indices = {pool.gpu for pool in pools}
         gpus = [gpu for gpu in self.ready.gpus if indices & {gpu.index, UNPINNED}]
-        nodes = {0: replace(self.ready, gpus=gpus)}
+        nodes = {0: replace(self.ready, gpus=gpus, spares=())}
         self._core = Scheduler(replace(policy, recovers=False), nodes, self.settings.gpus.pin)
 
     def stop_core(self) -> None:
@@ -230,15 +232,20 @@ class Session:
             raise InputError("lit selected no test; check its filters")
         return reporter.selected.tests
 
-    def submit(self, tests: Sequence[TestId], jobs: int, only_on: GpuKey | None = None) -> None:
+    def submit(
+        self,
+        tests: Sequence[TestId],
+        jobs: int,
+        only_on: GpuKey | None = None,
+        widths: Mapping[TestId, int] | None = None,
+    ) -> None:
         """Queues the tests, each with a fresh `%t`. From now on a GPU runs `jobs` at once."""
         shares = {pool: jobs * (only_on in (None, pool)) for pool in self.pools}
         capacities = [Capacity(pool, share, share) for pool, share in shares.items()]
         everything, groups = self.manifest.tests, self.manifest.group_limits
         self.queued.update(tests)
-        self._decide(
-            Plan(everything, tests, capacities, sum(shares.values()), groups, is_rerun=True)
-        )
+        parts = everything, tests, capacities, sum(shares.values()), groups
+        self._decide(Plan(*parts, is_rerun=True, widths=widths or {}))
 
     def pause(self) -> None:
         """Withdraws the tests that have not started, and has each GPU probed."""
@@ -348,6 +355,9 @@ class Session:
                 raise (InputError if is_input else InfrastructureError)(event.cause)
             case events.NodeReady():
                 self.ready, self.pools = event, pools_of(event, self.settings.gpus.pin)
+            case events.NodeWaiting() if event.text != self._waiting:
+                self._waiting = event.text
+                self.say(event.text)
             case events.NodeWarned():
                 self.warnings[event.text] = None
             case events.ManifestSent():
@@ -408,7 +418,7 @@ class Session:
         elif isinstance(command, commands.StartPool):
             command = replace(command, workers=self._workers)
         if self._starts_pools or isinstance(command, commands.StartProbe | commands.EndProbe):
-            self._node.send(command)
+            self._node.send(with_test_name(command, self._agreement.manifest))
 
 
 def _finish(test: Execution, final: decisions.Finalized, now: float) -> Execution:

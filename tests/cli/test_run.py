@@ -126,9 +126,9 @@ def test_lit_is_looked_for_in_order(tmp_path, monkeypatch):
         shutil.copy(BIN / "lit", tmp_path / place)
     monkeypatch.setenv("PATH", str(tmp_path / "p"))
     for place in places:
-        assert find_lit(None, str(tmp_path / "b"))[1] == str(tmp_path / place)
+        assert find_lit(None, [tmp_path / "b"]).script == str(tmp_path / place)
         (tmp_path / place).unlink()
-    assert find_lit(None, str(tmp_path / "b"))[1] == str(BIN / "lit")
+    assert find_lit(None, [tmp_path / "b"]).script == str(BIN / "lit")
 
 
 @pytest.mark.parametrize(
@@ -147,7 +147,7 @@ def test_lit_runs_under_the_python_that_it_names(head, expected, tmp_path, monke
     python.symlink_to(sys.executable)
     monkeypatch.setenv("PATH", str(python.parent))
     (tmp_path / "lit").write_text(head.format(python=python))
-    interpreter, _ = find_lit(str(tmp_path / "lit"), None)
+    interpreter = find_lit(str(tmp_path / "lit"), []).interpreter
     assert list(interpreter) == [word.format(python=python) for word in expected]
 
 

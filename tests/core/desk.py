@@ -30,6 +30,7 @@ class Desk:
     Commands of the kind `slow` wait for `catches_up`, and a probe of None for `probe_ends`.
     `nodes` lists each node's GPUs, in place of `gpus`. Tests in `grouped` run one at a time.
     `passed`, `faults`, `cleared` and `voids` come from an earlier start of the run.
+    `widths` says how many GPUs some tests need. With `spares`, a node begins on its first card.
     `plan` overrides fields of the plan.
     """
 
@@ -47,13 +48,16 @@ class Desk:
         faults=(),
         cleared=(),
         voids=(),
+        widths=(),
+        spares=False,
         plan=(),
         **policy,
     ):
         ready, self.probes = {}, {}
         for node, indices in enumerate(nodes or [range(gpus)]):
             cards = [Gpu(index, f"GPU-{index}", "gfx942") for index in indices]
-            ready[node] = events.NodeReady(node, "", cards, 64, 0, "", None, [])
+            later = tuple(indices[1:]) * spares
+            ready[node] = events.NodeReady(node, "", cards, 64, 0, "", None, [], later)
             self.probes |= dict.fromkeys(indices, probe)
         self._core = Scheduler(Policy(**policy), ready)
         self.now, self.log, self.running, self.slow = 0.0, [], {}, slow
@@ -65,7 +69,9 @@ class Desk:
             for test in range(tests)
         ]
         order = [test for test in range(tests) if test not in passed]
-        shares = [Capacity(start.gpu, jobs, jobs) for start in self.of(commands.StartPool)]
+        keys = [GpuKey(n.node, gpu.index) for n in ready.values() for gpu in n.gpus]
+        keys = keys if spares else [start.gpu for start in self.of(commands.StartPool)]
+        shares = [Capacity(key, jobs, jobs) for key in keys]
         earlier = Earlier(
             faults=dict(faults),
             on_trial=frozenset(faults) - {*cleared},
@@ -73,7 +79,7 @@ class Desk:
             passes=[EarlierPass(test, 1.0, "run", True) for test in passed],
         )
         usual = Plan(entries, order, shares, len(shares) * jobs, {"g": 1}, earlier=earlier)
-        self.send(replace(usual, **dict(plan)))
+        self.send(replace(usual, widths=dict(widths), **dict(plan)))
 
     def send(self, event):
         self._feed(event)
@@ -137,6 +143,9 @@ class Desk:
         self.send(events.ResetWitnessed(node, gpus))
         self.wait(wait)
 
+    def sees_neighbour(self, *gpus, is_their_turn=False):
+        self.send(events.NeighboursSeen(0, gpus, is_their_turn))
+
     def opens(self, *tests):
         for test in tests:
             self.send(events.GpuOpened(self.running[test].attempt))
@@ -185,8 +194,12 @@ class Desk:
     def gpu_of(self, test):
         return self.running[test].gpu.gpu
 
+    def gpus_of(self, test):
+        peers = self.running[test].peers
+        return (self.gpu_of(test), *(peers.gpus if peers else ()))
+
     def on(self, gpu):
-        return [test for test in self.running if self.gpu_of(test) == gpu]
+        return [test for test in self.running if gpu in self.gpus_of(test)]
 
     def probes_of(self, gpu):
         return [start for start in self.of(commands.StartProbe) if start.gpu.gpu == gpu]

@@ -8,7 +8,7 @@ from multiprocessing import get_context
 import click
 
 from tests.simulation.referee import Referee
-from tests.simulation.scenario import Bug, Scenario, SimulatedTest, random_scenario
+from tests.simulation.scenario import Bug, Scenario, SimulatedTest, lone_scenario, random_scenario
 
 
 @click.group()
@@ -18,11 +18,13 @@ def main():
 
 @main.command()
 @click.argument("seed", type=int)
-def replay(seed):
+@click.option("--lone", is_flag=True, help="With no spare cards, wide tests or neighbour.")
+def replay(seed, lone):
     """Prints every event and decision of one seed."""
-    scenario = random_scenario(seed)
+    scenario = lone_scenario(seed) if lone else random_scenario(seed)
     print(replace(scenario, tests=len(scenario.tests)))
     print({n: test.bug.name for n, test in enumerate(scenario.tests) if test.bug is not Bug.NONE})
+    print({n: test.width for n, test in enumerate(scenario.tests) if test.width > 1})
     Referee(scenario, trace=True).play()
 
 

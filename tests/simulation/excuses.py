@@ -55,6 +55,8 @@ def chance_at(world, process):
 
 def _is_chance(world, trouble):
     card = world.cards.get(trouble.key)
+    if trouble.is_neighbours:
+        return False
     return card is None or card.defect is not Defect.HANGS or trouble.at < card.broke_at
 
 
@@ -64,6 +66,7 @@ def looks_like_a_bad_card(world, card, convicted):
         trouble
         for trouble in world.troubles
         if trouble.key.node == card.key.node
+        and not trouble.is_neighbours
         and (trouble.key == card.key or not trouble.is_told)
         and (trouble.culprit is None or trouble.culprit.number not in convicted)
     ]

@@ -12,6 +12,7 @@ from gpushard.model.events import ProbeOutcome
 from gpushard.model.gpus import Fault, FaultClass, GpuKey
 from gpushard.model.suite import Result
 from tests.simulation.scenario import (
+    BAD_CARDS,
     ON_CPU,
     SHAKY_EVERY,
     XFAILED,
@@ -45,12 +46,15 @@ class Card:
     is_loading: bool | None = False
     is_frozen: bool = False
     last_delivery: float = 0.0
+    wide_pools: dict = field(default_factory=dict)
+    """The load of each that it leads."""
 
 
 @dataclass(eq=False)
 class Process:
     id: int
     card: Card
+    """Of a wide test's cards, the one that decides how it ends."""
     number: int | None
     test: SimulatedTest | None
     """None for a probe, and for the loading of a config."""
@@ -63,6 +67,12 @@ class Process:
     """The load that harmed it."""
     is_seen: bool = False
     had_company: bool = False
+    cards: list[Card] = field(default_factory=list)
+    """The first has its pool."""
+    wide_load: "Process | None" = None
+    awaits: "Process | None" = None
+    """The same, while it lasts."""
+    has_slot: bool = False
 
 
 @dataclass(eq=False)
@@ -78,6 +88,7 @@ class Trouble:
     is_reset: bool = True
     is_told: bool = False
     """A line or the counter has reached the core."""
+    is_neighbours: bool = False
 
 
 class Hardware:
@@ -118,9 +129,9 @@ class Hardware:
             tells.is_told = True
         self.feed(event)
 
-    def spawn(self, attempt, card, number, is_extra=False):
+    def spawn(self, attempt, card, number, is_extra=False, peers=()):
         test = None if number is None else self.scenario.tests[number]
-        process = Process(attempt, card, number, test, is_extra, self.now)
+        process = Process(attempt, card, number, test, is_extra, self.now, cards=[card, *peers])
         self.processes[attempt] = self._living[attempt] = process
         return process
 
@@ -162,6 +173,43 @@ class Hardware:
             card.is_loading = False
             self.report(card, events.PoolLoaded(card.key, f"feature: {card.has_feature}"))
 
+    def await_wide_pool(self, process, peers, then):
+        """A pool for these cards is started when a test first needs it."""
+        lead = process.cards[0]
+        if peers not in lead.wide_pools:
+            load = lead.wide_pools[peers] = Process(0, lead, None, None, False, self.now)
+            seconds = self.scenario.load_seconds * self._rng.uniform(0.7, 1.3)
+            self.at(self.now + seconds * self._rng.random(), self._load_wide, load, process.cards)
+            self.at(self.now + seconds, self._end_wide_load, load, peers, then)
+        load = process.wide_load = lead.wide_pools[peers]
+        if load.ended == inf:
+            process.awaits = load
+            self.report(lead, events.WorkerAwaited(process.id))
+        else:
+            then(process)
+
+    def _load_wide(self, load, cards):
+        if self.scenario.config is not Config.IGNORES_GPU:
+            is_silent = any(card.defect is Defect.SILENT for card in cards)
+            load.harm = next(filter(None, map(self._closure, cards)), is_silent and Defect.SILENT)
+
+    def _end_wide_load(self, load, peers, then):
+        if load.harm is Defect.SILENT:
+            return
+        load.ended = self.now
+        has_failed = load.harm and self.scenario.config is Config.NEEDS_GPU
+        if has_failed:
+            load.card.wide_pools.pop(peers, None)
+        for process in [process for process in self._living.values() if process.awaits is load]:
+            process.awaits = None
+            if has_failed:
+                process.harm = load.harm
+                self.report(load.card, events.FaultSeen(load.card.key, process.id, _NO_DEVICE))
+                self.finish(process, "FAIL", (2,))
+            else:
+                self.report(load.card, events.WorkerCame(process.id))
+                then(process)
+
     def pool_dies(self, card, status, fault=None, tells=None):
         pool = card.pool
         self.end_pool(card)
@@ -172,17 +220,20 @@ class Hardware:
         card.is_loading = None
 
     def end_pool(self, card):
-        card.pool = None
+        card.pool, card.wide_pools = None, {}
         for process in list(self._living.values()):
-            if process.card is card and process.test is not None:
+            if process.cards[0] is card and process.test is not None:
                 process.harm = process.harm or "its pool ended"
                 self.leave(process)
 
     def use(self, process):
         """The process reaches the point where it wants the GPU."""
-        card, test = process.card, process.test
         if process.ended < inf:
             return
+        process.card = max(
+            process.cards, key=lambda c: (bool(self._closure(c)), bool(self._shortage(process, c)))
+        )
+        card, test = process.card, process.test
         if test is None and self.scenario.probe is Probe.ONLY_OPENS:
             closure = self._closure(card, for_the_file=True)
             self._fail(process, 1, harm=closure) if closure else self.finish(process, "PASS", (0,))
@@ -194,25 +245,26 @@ class Hardware:
             self.at(self.now + test.gpu_seconds, self.finish, process, code, (status,))
         elif closure := self._closure(card):
             self._fail(process, 1, _NO_DEVICE, harm=closure)
-        elif shortage := self._shortage(process):
+        elif shortage := self._shortage(process, card):
             self._show_open(process, 1.0)
             self._fail(process, 1, _NO_MEMORY, harm=shortage)
         else:
             seconds = test.gpu_seconds if test else self.scenario.probe_seconds
-            for other in card.users if test else ():
-                if other.test is not None:
-                    other.had_company = process.had_company = True
-            card.users.append(process)
+            for each in process.cards:
+                for other in each.users if test else ():
+                    if other.test is not None:
+                        other.had_company = process.had_company = True
+                each.users.append(process)
             self._show_open(process, inf if test and test.bug in _NEVER_END else seconds)
             self.at(self.now + seconds, self._complete, process)
 
     def _show_open(self, process, seconds):
         if process.test and self.scenario.sees_open_files and seconds > _SHORTEST_SEEN:
             process.is_seen = True
-            self.report(process.card, events.GpuOpened(process.id))
+            self.report(process.cards[0], events.GpuOpened(process.id))
 
-    def _shortage(self, process):
-        card, test = process.card, process.test
+    def _shortage(self, process, card):
+        test = process.test
         tests = [user.test for user in card.users if user.test is not None]
         if any(other.bug is Bug.FILLS_GPU for other in tests):
             return "a test had filled the GPU"
@@ -224,9 +276,12 @@ class Hardware:
         return card.defect if is_short.get(card.defect) else None
 
     def _complete(self, process):
-        card, test = process.card, process.test
+        test = process.test
         if process.ended < inf or (test and test.bug in _NEVER_END):
             return
+        if len(process.cards) > 1:
+            process.card = max(process.cards, key=self._harmfulness)
+        card = process.card
         defect = card.defect
         if test is None and self.scenario.probe is Probe.FOOLED:
             defect = defect if defect is Defect.VANISHES else None
@@ -252,6 +307,11 @@ class Hardware:
             self.finish(process, "PASS", (0,))
         else:
             self._show_own_bug(process, test.bug, self.completions[process.number] == 1)
+
+    def _harmfulness(self, card):
+        is_wedged = any(user.test and user.test.bug is Bug.WEDGES for user in card.users)
+        is_stuck = is_wedged or card.defect is Defect.SILENT
+        return is_stuck, card.defect in BAD_CARDS, card.hangs_next_use, self._rng.random()
 
     def _is_due(self, card):
         return card.uses % SHAKY_EVERY == 0
@@ -280,10 +340,10 @@ class Hardware:
             self._fail(process, 1, _NO_MEMORY)
         elif bug is Bug.KILLS_WORKER or (bug is Bug.KILLS_WORKER_ONCE and is_first_try):
             self.leave(process)
-            self.report(process.card, events.AttemptLost(process.id, -9))
+            self.report(process.cards[0], events.AttemptLost(process.id, -9))
         elif bug is Bug.KILLS_POOL:
             self.leave(process)
-            self.pool_dies(process.card, -9)
+            self.pool_dies(process.cards[0], -9)
         else:
             codes = {Bug.SHOULD_NOW_PASS: "XPASS", Bug.WRONGLY_NEGATED: "FAIL"}
             self.finish(process, codes.get(bug, "PASS"), (0,))
@@ -297,8 +357,8 @@ class Hardware:
             return
         # `2>&1 |` hides what the runtime prints as it aborts.
         if fault is not None and not (test and test.hides_stderr and status < 0):
-            seen = events.FaultSeen(process.card.key, process.id, fault)
-            self.report(process.card, seen, from_pool=test is not None, tells=tells)
+            seen = events.FaultSeen(process.cards[0].key, process.id, fault)
+            self.report(process.cards[0], seen, from_pool=test is not None, tells=tells)
         is_negated = bug in (Bug.NEGATED, Bug.WRONGLY_NEGATED)
         code = "XFAIL" if bug in XFAILED else "PASS" if is_negated else "FAIL"
         self.finish(process, "FULL" if not test and fault is _NO_MEMORY else code, (status,))
@@ -316,13 +376,14 @@ class Hardware:
         programs = "opt" if process.test.bug in ON_CPU else "runner"
         result = Result(code, failed=code in ("FAIL", "XPASS", "TIMEOUT"))
         ended = events.AttemptEnded(process.id, result, statuses, hides_failures, programs)
-        self.report(process.card, ended)
+        self.report(process.cards[0], ended)
 
     def leave(self, process):
         process.ended = min(process.ended, self.now)
         self._living.pop(process.id, None)
-        if process in process.card.users:
-            process.card.users.remove(process)
+        for card in process.cards:
+            if process in card.users:
+                card.users.remove(process)
 
     def kill(self, process, command):
         if process.ended < inf:
@@ -336,11 +397,13 @@ class Hardware:
         if resets:
             self.reset(process.card.key, process, culprit=process)
 
-    def reset(self, key, victim, *, culprit=None, aborts=True):
+    def reset(self, key, victim, *, culprit=None, aborts=True, is_neighbours=False):
         """`key` may name a GPU that is not in the run. Without `aborts`, we cannot even open it."""
         scenario = self.scenario
         until = self.now + scenario.window_seconds
-        trouble = Trouble(self.now, until, key, victim, culprit, aborts)
+        trouble = Trouble(
+            self.now, until, key, victim, culprit, aborts, is_neighbours=is_neighbours
+        )
         self.troubles.append(trouble)
         self._closed_by[key.node] = trouble
         if not aborts:
@@ -362,12 +425,18 @@ class Hardware:
         if card.pool is not None and card.is_loading and has_runtime and card.load.ended < inf:
             card.load.harm = trouble
             self.pool_dies(card, -6, fault, trouble)
-        for process in [process for process in self._living.values() if process.card is card]:
-            if scenario.resets_kill_workers and has_runtime and process.test is not None:
+        for process in [process for process in self._living.values() if card in process.cards]:
+            lead = process.cards[0]
+            if process.awaits is not None and has_runtime:
+                lead.wide_pools = {
+                    k: v for k, v in lead.wide_pools.items() if v is not process.awaits
+                }
+                self._fail(process, -6, fault, trouble, trouble)
+            elif scenario.resets_kill_workers and has_runtime and process.test is not None:
                 process.harm = trouble
                 self.leave(process)
                 if fault is not None:
-                    self.report(card, events.FaultSeen(card.key, None, fault), tells=trouble)
-                self.report(card, events.AttemptLost(process.id, -6))
+                    self.report(lead, events.FaultSeen(lead.key, None, fault), tells=trouble)
+                self.report(lead, events.AttemptLost(process.id, -6))
             elif process in card.users:
                 self._fail(process, -6, fault, process.harm or trouble, trouble)

@@ -47,7 +47,8 @@ class Referee:
         self._suspicions = defaultdict(list)
         self._losses = Counter()
         self._good = set()
-        self._to_run = set(range(len(scenario.tests)))
+        self._to_run = {n for n, test in enumerate(scenario.tests) if test.width == 1}
+        """Those that might yet give a control."""
         self._witnesses = set()
         """Tests that have passed plainly on a GPU, and that pass again on a sound one."""
         self._failed_controls = set()
@@ -63,7 +64,7 @@ class Referee:
             print(f"{world.now:9.3f} {'Plan' if type(record).__name__ == 'Plan' else record}")
         match record:
             case commands.StartAttempt():
-                self._started(record)
+                self._started(world, record)
             case commands.GrantSlot():
                 self._granted(record)
             case events.AttemptEnded() | events.AttemptLost():
@@ -73,7 +74,8 @@ class Referee:
             case decisions.LoadCounted():
                 self._load_counted(world, world.cards[record.gpu].load)
             case decisions.Voided():
-                self._to_run |= set() if world.processes[record.attempt].is_extra else {record.test}
+                voided = world.processes[record.attempt]
+                self._to_run |= set() if voided.is_extra or voided.cards[1:] else {record.test}
                 self._losses[record.test] += record.reason is decisions.VoidReason.WORKER_LOST
             case decisions.Finalized():
                 self._finalized(world, record)
@@ -86,37 +88,45 @@ class Referee:
             case decisions.HealthChanged():
                 self._health_changed(world, record)
 
-    def _beside(self, command):
-        return [other for other in self._running.values() if other.gpu == command.gpu]
+    def _on(self, card):
+        return [other for other in self._running.values() if card in _cards_of(other)]
 
-    def _started(self, command):
-        scenario, health = self.scenario, self.health.get(command.gpu)
+    def _started(self, world, command):
+        scenario, cards = self.scenario, _cards_of(command)
         running = self._running.values()
         assert all(other.test != command.test for other in running), "a test runs twice at once"
-        assert health not in (Health.QUARANTINED, Health.RETIRED), "a start on a quarantined GPU"
+        assert len(cards) == scenario.tests[command.test].width, "a test has the wrong cards"
+        is_paused = world.neighbour and world.neighbour.told.is_their_turn and not command.gpu.node
+        assert command.control or not is_paused, "a start in another run's turn"
         self._running[command.attempt] = command
         self.executions += 1
         self._to_run -= set() if command.control else {command.test}
-        beside = self._beside(command)
         if command.control:
             assert command.test in self._good, "a control or a repeat that has not passed"
             assert command.fresh, "a control with an old %t"
         else:
             assert command.test not in self.finals, "a finished test runs again"
-            assert health is Health.IN_SERVICE, "a start on a GPU that has not checked out"
-        assert health is Health.IN_SERVICE or command.control, "a start on a GPU that is out"
-        assert sum(not c.control for c in beside) <= scenario.workers, "workers are overbooked"
-        # One check counts against no limit, and one that was cancelled may still be ending.
-        assert len(beside) <= scenario.workers + 2, "workers are overbooked by repeats"
+        for card in cards:
+            health, beside = self.health.get(card), self._on(card)
+            assert health not in (Health.QUARANTINED, Health.RETIRED), (
+                "a start on a GPU that is gone"
+            )
+            is_a_check = command.control and len(cards) == 1
+            assert health is Health.IN_SERVICE or is_a_check, "a start on a GPU that is out"
+            assert sum(not c.control for c in beside) <= scenario.workers, "workers are overbooked"
+            # One check counts against no limit, and one that was cancelled may still be ending.
+            assert len(beside) <= scenario.workers + 2, "workers are overbooked by repeats"
         if group := scenario.tests[command.test].group:
             members = sum(scenario.tests[other.test].group == group for other in running)
             assert members <= scenario.group_limits[group], "a group is overbooked"
 
     def _granted(self, grant):
         self._slots.add(grant.attempt)
-        holders = [c for c in self._beside(grant) if c.attempt in self._slots]
-        assert sum(not c.control for c in holders) <= self.scenario.slots, "slots are overbooked"
-        assert len(holders) <= self.scenario.slots + 2, "slots are overbooked by repeats"
+        slots = self.scenario.slots
+        for card in _cards_of(self._running[grant.attempt]):
+            holders = [c for c in self._on(card) if c.attempt in self._slots]
+            assert sum(not c.control for c in holders) <= slots, "slots are overbooked"
+            assert len(holders) <= slots + 2, "slots are overbooked by repeats"
 
     def _ended(self, world, event):
         command, process = self._running.pop(event.attempt, None), world.processes[event.attempt]
@@ -131,7 +141,7 @@ class Referee:
         is_plain = result.code == "PASS" and not any(event.statuses) and not event.hides_failures
         is_known = process.is_seen or not self.scenario.sees_open_files
         if is_plain and is_known and process.test.bug not in (*ON_CPU, Bug.PASSES_ONCE):
-            self._witnesses.update([command.test] * (not command.control))
+            self._witnesses.update([command.test] * (not command.control and not command.peers))
 
     def _excuse(self, excuse, outcome):
         self.excuses.append((excuse, outcome))
@@ -162,6 +172,8 @@ class Referee:
         test, process = final.test, world.processes[final.attempt]
         is_guilty, bug = test in self.convicted, self.scenario.tests[test].bug
         assert test not in self.finals or (is_guilty and not self.finals[test]), "a second result"
+        if process.load is not None and process.load is process.wide_load:
+            self._load_counted(world, process.load)
         failed = self.finals[test] = bool(final.overruling) or self._results[final.attempt].failed
         if is_guilty:
             if bug not in (*HANGERS, *INTERMITTENT, Bug.HANGS_EVERY_OTHER_TIME):
@@ -194,9 +206,13 @@ class Referee:
         if process.harm is not Defect.LITTLE_MEMORY:
             return False
         attempts = [p for p in world.processes.values() if p.number == process.number]
-        short = {p.card.key for p in attempts if p.harm in (Defect.LITTLE_MEMORY, Defect.FULL)}
+        attempts = [p for p in attempts if p.harm in (Defect.LITTLE_MEMORY, Defect.FULL)]
+        short = {p.card.key for p in attempts}
         others = {key for key in world.cards if self.health.get(key) is Health.IN_SERVICE} - short
-        return len(short) > 1 or not others
+        places = {tuple(p.cards) for p in attempts}
+        return len(places) > 1 or all(
+            count < process.test.width for count in Counter(key.node for key in others).values()
+        )
 
     def _excuse_for(self, world, process):
         harm = process.harm
@@ -241,7 +257,9 @@ class Referee:
             trouble.culprit.number if trouble.culprit else trouble
             for trouble in world.troubles
             for p in faults[2:]
-            if p.had_company and p.began <= trouble.at <= p.ended + 0.5
+            if p.had_company
+            and not trouble.is_neighbours
+            and p.began <= trouble.at <= p.ended + 0.5
         }
         if excuses.chance_at(world, process) or len(causes) >= 3:
             self._excuse(CHANCE, "a test was wrongly convicted")
@@ -274,6 +292,8 @@ class Referee:
             assert stopped.exit_code == 1, "a failure must win"
         if stopped.reason is StopReason.NO_GPU_LEFT:
             self._judge_giving_up(world)
+            if "GPUs on one node" in stopped.cause:
+                self._judge_stranding(world)
         if stopped.reason is StopReason.MAX_INCIDENTS:
             assert self._trouble_count(world, None) > 5, "too many incidents were counted"
         self._judge_resets(world)
@@ -281,17 +301,28 @@ class Referee:
     def _trouble_count(self, world, node):
         """Of all that could look like a fault."""
         scenario = self.scenario
-        count = sum(node in (None, trouble.key.node) for trouble in world.troubles)
+        count = sum(node in (None, t.key.node) for t in world.troubles if not t.is_neighbours)
         count += sum(
             process.test is not None and process.test.bug is Bug.WEDGES
             for process in world.processes.values()
         )
         return count + len(scenario.defects) + len(scenario.mishaps)
 
+    def _judge_stranding(self, world):
+        gone = (Health.QUARANTINED, Health.RETIRED)
+        left = Counter(key.node for key in world.cards if self.health.get(key) not in gone)
+        widths = (test.width for n, test in enumerate(self.scenario.tests) if n not in self.finals)
+        assert min(widths) > max(left.values()), "a test was left that had its cards"
+
     def _judge_giving_up(self, world):
+        is_stranded = "GPUs on one node" in world.stopped.cause
         for key, card in world.cards.items():
             node = key.node
-            is_useless = card.defect in (*BAD_CARDS, Defect.FULL)
+            if is_stranded and self.health.get(key) is not Health.RETIRED:
+                continue
+            is_useless = (
+                card.defect in (*BAD_CARDS, Defect.FULL) or key.gpu in self.scenario.reserved
+            )
             if is_useless or node in world.lost_nodes | world.full_disks:
                 continue
             if self.health.get(key) is Health.QUARANTINED or self._trouble_count(world, node) >= 20:
@@ -309,7 +340,8 @@ class Referee:
 
     def _judge_resets(self, world):
         scenario = self.scenario
-        if scenario.mishaps or not all(_is_traceable(scenario, t) for t in world.resets):
+        has_mishaps = scenario.mishaps or scenario.neighbour
+        if has_mishaps or not all(_is_traceable(scenario, t) for t in world.resets):
             return
         buggy = [test for test in scenario.tests if test.bug not in INNOCENT]
         # Several tests may hang a card before the news of the first can arrive.
@@ -325,6 +357,11 @@ class Referee:
                 assert resets <= 4, (
                     f"one GPU cost more than 4 resets: {scenario.defects[0][2].name}"
                 )
+
+
+def _cards_of(start):
+    peers = start.peers.gpus if start.peers else ()
+    return {start.gpu, *(start.gpu._replace(gpu=gpu) for gpu in peers)}
 
 
 def _is_traceable(scenario, trouble):

@@ -41,6 +41,17 @@ class SimulatedTest:
     hides_stderr: bool = False
     requires_gpu: bool = False
     """It has `REQUIRES: gpu`."""
+    width: int = 1
+
+
+@dataclass
+class NeighbourHabits:
+    gpus: tuple[int, ...]
+    arrives: float = 0.0
+    hangs: int = 0
+    pace: float = 1.0
+    seconds_to_pause: float = 0.5
+    stays: bool = True
 
 
 @dataclass
@@ -74,9 +85,36 @@ class Scenario:
     group_limits: dict[str, int] = field(default_factory=dict)
     defects: list[tuple[float, tuple[int, int], Defect]] = field(default_factory=list)
     mishaps: list[tuple[float, tuple[int, int], Mishap]] = field(default_factory=list)
+    has_spares: bool = False
+    reserved: tuple[int, ...] = ()
+    """Spare GPUs that another run takes before we come to them."""
+    neighbour: NeighbourHabits | None = None
 
 
 def random_scenario(seed):
+    """`lone_scenario` on a node as people share it, and with wide tests."""
+    scenario, rng = lone_scenario(seed), random.Random(f"sharing {seed}")
+    scenario.has_spares = True
+    if rng.random() < 0.3:
+        share = rng.choice((0.1, 0.3, 1))
+        widths = [n for n in (2, 2, 3, 4) if n <= scenario.gpus + (rng.random() < 0.1)]
+        for test in scenario.tests if widths else ():
+            test.width = rng.choice(widths) if rng.random() < share else 1
+    if rng.random() < 0.2:
+        scenario.neighbour = NeighbourHabits(
+            gpus=tuple(sorted(rng.sample(range(scenario.gpus + 1), rng.choice((1, 1, 2))))),
+            arrives=rng.choice((0, 1)) * rng.uniform(0, 10),
+            hangs=rng.choice((0, 3, 3, 15)),
+            pace=rng.choice((0.3, 1, 5)),
+            seconds_to_pause=rng.choice((0.1, 2, 30)),
+            stays=rng.random() < 0.5,
+        )
+    if rng.random() < 0.03:
+        scenario.reserved = (rng.randrange(1, 4),)
+    return scenario
+
+
+def lone_scenario(seed):
     rng = random.Random(seed)
     scale = rng.choice((0.05, 1, 1, 10))
     tests = [_random_test(rng, scale) for _ in range(rng.choice((1, 3, 6, 10, 10, 20, 40)))]

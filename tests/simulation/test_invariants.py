@@ -1,7 +1,7 @@
 import pytest
 
 from tests.simulation.referee import Referee
-from tests.simulation.scenario import random_scenario
+from tests.simulation.scenario import lone_scenario, random_scenario
 
 # Each of these once broke an invariant.
 PAST_FAILURES = (9, 31, 54, 96, 344, 412, 472, 555, 1175, 1761, 1881, 2328, 3007, 3014, 3136, 3557)
@@ -21,7 +21,16 @@ PAST_FAILURES += (6118751, 6162731)
 WITNESSES = (400184, 400509, 405873, 406245, 409409, 409435, 413688, 417289, 419829)
 
 
+SHARED_FAILURES = ()
+
+
 @pytest.mark.parametrize("seed", sorted({*range(300), *PAST_FAILURES, *WITNESSES}))
+def test_the_core_keeps_its_invariants_alone_on_its_nodes(seed):
+    """To see a seed: python -m tests.simulation replay --lone SEED"""
+    assert Referee(lone_scenario(seed)).play().stopped
+
+
+@pytest.mark.parametrize("seed", [*range(300, 500), *SHARED_FAILURES])
 def test_the_core_keeps_its_invariants(seed):
     """To see a seed: python -m tests.simulation replay SEED"""
     assert Referee(random_scenario(seed)).play().stopped
@@ -35,7 +44,7 @@ def test_the_seeds_end_in_every_way():
 def test_a_seed_always_plays_the_same(capsys):
     traces = []
     for _ in range(2):
-        Referee(random_scenario(54), trace=True).play()
+        Referee(lone_scenario(54), trace=True).play()
         traces.append(capsys.readouterr().out)
     assert "Convicted" in traces[0]
     assert traces[0] == traces[1]

@@ -11,9 +11,11 @@ from gpushard.model.records import Capacity
 from gpushard.model.settings import Policy
 from gpushard.model.suite import Test
 from tests.simulation.hardware import Hardware
+from tests.simulation.neighbour import Neighbour
 from tests.simulation.scenario import Bug, Mishap
 
 _MOST_STEPS = 50_000
+_MAY_SHOW_A_FAULT = (events.FaultSeen, events.ResetWitnessed, events.ProbeEnded)
 
 
 class World(Hardware):
@@ -24,9 +26,12 @@ class World(Hardware):
         self.stopped = None
         self.digests = {}
         """Of each load that has counted."""
-        gpus = [Gpu(index, f"GPU-{index}", "gfx942") for index in range(scenario.gpus)]
+        gpus = [Gpu(n, f"GPU-{n}", "gfx942", scenario.is_hive) for n in range(scenario.gpus)]
+        spares = tuple(range(1, scenario.gpus)) * scenario.has_spares
+        self.neighbour = scenario.neighbour and Neighbour(self, scenario.neighbour)
         nodes = {
-            n: events.NodeReady(n, "", gpus, 64, 0, "", None, []) for n in range(scenario.nodes)
+            n: events.NodeReady(n, "", gpus, 64, 0, "", None, [], spares)
+            for n in range(scenario.nodes)
         }
         self._core = Scheduler(Policy(stall_timeout=scenario.stall_timeout), nodes)
 
@@ -51,10 +56,16 @@ class World(Hardware):
     def feed(self, event):
         if self.stopped is not None:
             return
+        if self.neighbour and isinstance(event, _MAY_SHOW_A_FAULT):
+            self.neighbour.look()
+            if self.stopped is not None:
+                return
         self._observe(self, event)
         for action in self._core.handle(self.now, event):
             self._observe(self, action)
-            if isinstance(action, commands.Command):
+            if isinstance(action, commands.TakeTurns):
+                self.neighbour.hear(action)
+            elif isinstance(action, commands.Command):
                 self._obey(self.cards[action.gpu], action)
             elif isinstance(action, decisions.LoadCounted):
                 self._count_load(self.cards[action.gpu])
@@ -86,16 +97,24 @@ class World(Hardware):
             slots_on_demand=scenario.gpu_tool,
             max_failures=scenario.max_failures,
             max_time=scenario.max_time,
+            widths={n: test.width for n, test in enumerate(scenario.tests) if test.width > 1},
         )
 
     def _obey(self, card, command):
         match command:
+            case _ if card.key.gpu in self.scenario.reserved:
+                self.report(card, events.CardReserved(card.key), from_pool=False)
+            case commands.StartAttempt(peers=commands.Peers() as peers):
+                others = [self.cards[card.key.node, gpu] for gpu in peers.gpus]
+                process = self.spawn(command.attempt, card, command.test, command.control, others)
+                self.await_wide_pool(process, peers, self._start)
             case commands.StartAttempt():
                 self._start(self.spawn(command.attempt, card, command.test, command.control))
             case commands.GrantSlot():
                 process = self.processes[command.attempt]
-                wait = 0 if self.scenario.gpu_tool else process.test.cpu_seconds
-                self.at(self.now + wait, self.use, process)
+                process.has_slot = True
+                if process.awaits is None:
+                    self._go_to_the_gpu(process)
             case commands.EndAttempt() if not card.is_frozen:
                 self.at(self.now + 0.01, self.kill, self.processes[command.attempt], command)
             case commands.StartProbe():
@@ -107,18 +126,27 @@ class World(Hardware):
             case commands.StopPool():
                 self.end_pool(card)
 
+    def _go_to_the_gpu(self, process):
+        wait = 0 if self.scenario.gpu_tool else process.test.cpu_seconds
+        self.at(self.now + wait, self.use, process)
+
     def _start(self, process):
-        test, card = process.test, process.card
+        test, card, wide_load = process.test, process.card, process.wide_load
         if card.is_loading is None:  # The pool has died, and the news is on its way.
             process.harm = "its pool ended"
             self.leave(process)
         elif test.bug is Bug.UNSUPPORTED:
-            self.finish(process, "UNSUPPORTED", ())
-        elif test.requires_gpu and not card.has_feature:
+            self.finish(process, "UNSUPPORTED", (), hides_failures=wide_load is not None)
+        elif test.requires_gpu and wide_load and wide_load.harm:
+            process.harm, process.load = wide_load.harm, wide_load
+            self.finish(process, "UNSUPPORTED", (), hides_failures=True)
+        elif test.requires_gpu and not (wide_load or card.has_feature):
             process.harm, process.load = card.load.harm, card.load
             self.finish(process, "UNSUPPORTED", ())
         elif self.scenario.gpu_tool:
             self.at(self.now + test.cpu_seconds, self._ask_for_slot, process)
+        elif process.has_slot:
+            self._go_to_the_gpu(process)
 
     def _ask_for_slot(self, process):
         if process.ended == inf:

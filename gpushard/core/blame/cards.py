@@ -1,6 +1,6 @@
 """May this card be used: rule 4. What follows a card is the card's.
 
-    STARTING --a good check--> IN_SERVICE <--a good check-- RECOVERING
+    spare --it is needed--> STARTING --a good check--> IN_SERVICE <--a good check-- RECOVERING
     a fault on its node, a failed control, or no memory --> RECOVERING
     a difference from its neighbours --> QUARANTINED
     what happens on every card, or a node that is lost --> RETIRED
@@ -10,7 +10,7 @@ or fail on it alone, or if it alone is named in three incidents.
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, groupby
 from math import inf
 
@@ -24,6 +24,7 @@ from gpushard.core.blame.controls import Controls
 from gpushard.core.blame.incidents import Incidents, IncidentState
 from gpushard.core.blame.ledger import Ledger
 from gpushard.core.blame.trials import Trials
+from gpushard.core.work.neighbours import Neighbours
 from gpushard.core.work.pools import Pools
 from gpushard.core.work.slots import Slots
 from gpushard.model.decisions import Blame, CheckConcluded, Health, HealthChanged, IncidentKind
@@ -57,6 +58,8 @@ class Cards:
         agenda: Agenda,
         policy: Policy,
         cards: Collection[GpuKey],
+        spares: Sequence[GpuKey],
+        neighbours: Neighbours,
         slots: Slots,
         pools: Pools,
         controls: Controls,
@@ -69,20 +72,54 @@ class Cards:
         self._controls, self._checks, self._ledger = controls, checks, ledger
         self._incidents, self._trials = incidents, trials
         self._cards = {card: _CardState() for card in cards}
-        self._by_node = {node: list(its) for node, its in groupby(cards, lambda card: card.node)}
+        self._neighbours = neighbours
+        self._spares = dict.fromkeys(spares)
+        awake = (card for card in cards if card not in self._spares)
+        self._by_node = {node: list(its) for node, its in groupby(awake, lambda card: card.node)}
         self._with_some_out = set(self._by_node)
         self._faulted_controls: Counter[int] = Counter()
         self._last_cause = ""
 
     def __iter__(self) -> Iterator[GpuKey]:
-        """The cards that are still in the run."""
+        """The cards that are still in the run, and not spare."""
         return chain.from_iterable(self._by_node.values())
 
     def on(self, node: int) -> list[GpuKey]:
         return self._by_node[node]
 
+    def left(self) -> list[list[GpuKey]]:
+        """Each node's cards, with the spare ones."""
+        return [
+            sorted([*cards, *(spare for spare in self._spares if spare.node == node)])
+            for node, cards in self._by_node.items()
+        ]
+
+    @property
+    def spares(self) -> Collection[GpuKey]:
+        return self._spares
+
+    def wake(self, card: GpuKey) -> None:
+        del self._spares[card]
+        self._by_node[card.node] = sorted([*self.on(card.node), card])
+        self._change(card, Health.STARTING)
+        self._checks.expect(card)
+        self._pools.await_more_loads()
+        self._agenda.wake_by(self._agenda.now)
+
+    def wake_all(self) -> None:
+        for card in list(self._spares):
+            self.wake(card)
+
+    def give_way(self, card: GpuKey) -> None:
+        if not self.is_gone(card):
+            self._last_cause = "no GPU is left; other runs have reserved the rest"
+            self._remove(card, Health.RETIRED, "another run has reserved it")
+
     def is_in_service(self, card: GpuKey) -> bool:
         return self._cards[card].health is Health.IN_SERVICE
+
+    def in_service_since(self, card: GpuKey) -> float:
+        return self._cards[card].since
 
     def has_some_out(self, node: int) -> bool:
         return node in self._with_some_out
@@ -104,7 +141,9 @@ class Cards:
     def is_due_back(self, card: GpuKey) -> bool:
         """Whether it is out, and nothing but its next check keeps it so."""
         is_out = self._cards[card].health in (Health.STARTING, Health.RECOVERING)
-        return is_out and not self.is_failing(card) and not self.waits_for_suspects(card)
+        if not is_out or card in self._spares:
+            return False
+        return not (self.is_failing(card) or self.waits_for_suspects(card))
 
     def is_expected(self, card: GpuKey) -> bool:
         """Whether work that would best run on it should wait for it."""
@@ -148,12 +187,14 @@ class Cards:
 
     def _pause(self, card: GpuKey) -> None:
         """With no fault: it takes no test until a control shows that it can run one."""
+        self.wake_all()
         self._begin_outage(card)
         self.require_control(card)
 
     def _begin_outage(self, card: GpuKey) -> None:
         self._cards[card].since = self._agenda.now
         self._checks.expect(card)
+        self._ledger.void_guests(card)
         if self._cards[card].health is not Health.RECOVERING:
             self._change(card, Health.RECOVERING)
 
@@ -163,12 +204,12 @@ class Cards:
     def tend(self, card: GpuKey) -> None:
         state, checks = self._cards[card], self._checks
         if state.health is Health.IN_SERVICE:
-            self._slots.grant_slots(card)
+            self._slots.grant_slots(card, self.is_in_service)
         elif self._slots.is_ending_some(card):
             pass  # Their end may be what frees the card, or what resets it.
         elif self._fails_every_control(card) and all(map(self.is_failing, self.on(card.node))):
             self.retire(card.node, _words_for_a_sick_node(state.failed_controls[-1]))
-        elif self.waits_for_suspects(card):
+        elif self.waits_for_suspects(card) or self.waits_for_a_neighbour(card):
             state.failing_since = inf
             checks.expect(card)
             self._slots.end_waiters(card)
@@ -208,7 +249,7 @@ class Cards:
 
     def _suspicion(self, card: GpuKey) -> int:
         """While the trials last: 2 if it has failed a control, 1 if it was named again."""
-        trials = [trial for trial in self._trials.open if card in trial.avoid]
+        trials = self._trials.avoiding(card)
         if any(card in trial.doubts for trial in trials):
             return 2
         return int(bool(trials) and len(self._incidents.naming(card)) > 1)
@@ -227,6 +268,10 @@ class Cards:
             for other in self.on(card.node)
         )
 
+    def waits_for_a_neighbour(self, card: GpuKey) -> bool:
+        """After a fault, it is not checked in another run's turn."""
+        return self.incident(card) is not None and self._neighbours.is_their_turn(card.node)
+
     def _alone_keeps_faulting(self, card: GpuKey) -> bool:
         named = [i for i in self._incidents.unexplained() if i.node == card.node and i.cards]
         if any(i.cards != {card} for i in named):
@@ -242,7 +287,7 @@ class Cards:
         self._cards[card] = _CardState(
             Health.IN_SERVICE, self._agenda.now, failed_controls=state.failed_controls
         )
-        self._slots.grant_slots(card)
+        self._slots.grant_slots(card, self.is_in_service)
 
     def note_pass(self, attempt: AttemptState) -> None:
         if self._controls.may_use_gpu(attempt) or attempt.role is Role.CONTROL:
@@ -270,6 +315,10 @@ class Cards:
         others = [other for other in self.on(card.node) if other != card]
         if others and all(map(self._has_yet_to_recover, others)):
             self.retire(card.node, f"no GPU of the node works; the first failed because {reason}")
+        elif self._neighbours.are_on(*card):
+            reason += "; another run on it may be the cause"
+            self._last_cause = f"no GPU is left; {_name(card)} was given up because {reason}"
+            self._remove(card, Health.RETIRED, reason)
         else:
             self._quarantine(card, reason)
 
@@ -351,7 +400,7 @@ class Cards:
         """At the end of the run, for the cards that are still out."""
         for card in list(self):
             incident = self._cards[card].incident
-            if incident is None or incident.blame is Blame.TEST:
+            if incident is None or incident.blame is Blame.TEST or self._neighbours.are_on(*card):
                 continue
             is_stuck = incident.kind is IncidentKind.STALL and card in incident.cards
             is_stuck &= self._checks.is_running(card) and self._checks.is_late(card)
@@ -364,6 +413,7 @@ class Cards:
         self._remove(card, Health.QUARANTINED, reason)
 
     def retire(self, node: int, reason: str, incident: IncidentState | None = None) -> None:
+        self.wake_all()
         for card in self.on(node):
             state = self._cards[card]
             incident = state.incident = incident or state.incident
@@ -379,6 +429,8 @@ class Cards:
         for attempt in self._slots.in_pool(card):
             self._slots.finish(attempt, lost(attempt.id, -9), void=True)
             self._ledger.judge(attempt, is_spoiled=True, has_alternative=False)
+        for wide_test in self._slots.tests_on(card):
+            self._slots.kill(wide_test)
 
     def _clear(self, card: GpuKey) -> None:
         """It may be out for long, so its work goes to the others."""

@@ -15,6 +15,7 @@ from gpushard.core.blame.controls import Controls
 from gpushard.core.blame.incidents import Incidents, IncidentState
 from gpushard.core.blame.ledger import Ledger, Ruling
 from gpushard.core.blame.trials import Trials
+from gpushard.core.work.neighbours import Neighbours
 from gpushard.core.work.pools import Pools
 from gpushard.core.work.slots import Slots
 from gpushard.model.decisions import RESET_KINDS, IncidentKind, ResetCounted, Suspected, VoidReason
@@ -30,6 +31,8 @@ class _FaultState(Struct, eq=False):
     at: float
     present: list[AttemptState]
     """What was running on the node, or had only just ended."""
+    is_shared: bool
+    """Another run was on its card, or with no card named, on the node."""
     cards: set[GpuKey] = set()
     named: set[int | None] = set()
     """The GPUs that a line, a counter or a deadline named. None is one that we cannot open."""
@@ -45,6 +48,7 @@ class Faults:
         self,
         agenda: Agenda,
         card_of: Mapping[GpuKey, GpuKey],
+        neighbours: Neighbours,
         slots: Slots,
         pools: Pools,
         controls: Controls,
@@ -58,8 +62,10 @@ class Faults:
         self._agenda, self._card_of, self._slots, self._pools = agenda, card_of, slots, pools
         self._controls, self._checks, self._ledger = controls, checks, ledger
         self._incidents, self._trials, self._cards = incidents, trials, cards
+        self._neighbours = neighbours
         self._latest: dict[int, _FaultState] = {}
         self._counts: Counter[int] = Counter()
+        self._own_counts: Counter[int] = Counter()
         self._spoiled: dict[AttemptState, _FaultState] = {}
 
     def has_spoiled(self, attempt: AttemptState) -> bool:
@@ -74,13 +80,13 @@ class Faults:
         fault = self._latest.get(node)
         return fault is not None and fault.is_nameless_reset and not fault.named
 
-    def line_seen(self, event: FaultSeen, alive_since: float) -> None:
+    def line_seen(self, event: FaultSeen, alive_since: float, *, is_wide: bool = False) -> None:
         """Every process that a reset aborts prints it, so most lines are echoes of a known one."""
         line, node = event.fault, event.gpu.node
         if line.category not in _KINDS:
             return
         index = line.gpu
-        if index is None and not line.foreign and line.category is FaultClass.DEVICE:
+        if index is None and not (line.foreign or is_wide) and line.category is FaultClass.DEVICE:
             index = event.gpu.gpu
         names = [index] if index is not None or line.foreign else []
         fault, card = self._latest.get(node), self._card(node, index)
@@ -161,6 +167,7 @@ class Faults:
         step: AttemptState | None = None,
     ) -> _FaultState | None:
         """A reset reaches the whole node, and a failed check may be the only sign of one."""
+        self._cards.wake_all()
         cards = self._cards.on(node)
         if not cards:
             return None
@@ -174,7 +181,11 @@ class Faults:
         present += [a for c in cards for a in self._ledger.waiting(c) if self._ledger.is_recent(a)]
         present += self._outlived_the_last_fault(node)
         present += [step] if step else []
-        fault = self._latest[node] = _FaultState(incident, kind, self._agenda.now, present)
+        is_shared = self._neighbours.are_on(node, names[0] if names else None)
+        if is_shared:
+            self._incidents.share(incident)
+        fault = _FaultState(incident, kind, self._agenda.now, present, is_shared)
+        self._latest[node] = fault
         for attempt in (*present, *(a for c in cards for a in self._ledger.waiting(c))):
             is_unsettled = self._slots.unsettled(attempt.test) is attempt
             if is_unsettled and not (attempt.phase.is_ending and attempt in self._spoiled):
@@ -197,7 +208,11 @@ class Faults:
             fault.cards.update([failed] if failed else [])
             self._agenda.wake_by(fault.at + limits.NEWS_SECONDS)
         self._counts[node] += 1
-        if self._counts[node] >= limits.FAULTS_PER_NODE:
+        self._own_counts[node] += not is_shared
+        if (
+            self._own_counts[node] >= limits.FAULTS_PER_NODE
+            or self._counts[node] >= limits.FAULTS_PER_SHARED_NODE
+        ):
             cause = f"the node has had {self._counts[node]} GPU resets or outages"
             self._cards.retire(node, cause, incident)
         return fault
@@ -287,7 +302,8 @@ class Faults:
 
     def _examine_probe(self, fault: _FaultState, probe: AttemptState) -> None:
         is_reset = fault.kind is not IncidentKind.STALL if fault.named else probe.looks_reset
-        if is_reset and probe not in fault.accused and not self._company(fault, probe):
+        is_alone = not (fault.is_shared or self._company(fault, probe))
+        if is_reset and is_alone and probe not in fault.accused:
             fault.accused.add(probe)
             self._cards.strike(probe.pool, "it kept faulting, also with only its probe on it")
 
@@ -311,9 +327,11 @@ class Faults:
         if attempt.role is Role.CONTROL and company and not attempt.looks_reset:
             return False  # It was stuck behind a test, or we ended it.
         fault.accused.add(attempt)
-        self._cards.require_control(attempt.pool)
-        self._trials.accuse(attempt, fault.incident, company)
-        if attempt.role is Role.CONTROL and not company:
+        cards = fault.cards.intersection(attempt.cards) if fault.named else set(attempt.cards)
+        for card in cards:
+            self._cards.require_control(card)
+        self._trials.accuse(attempt, fault.incident, cards, company, is_shared=fault.is_shared)
+        if attempt.role is Role.CONTROL and not (company or fault.is_shared):
             self._cards.control_faulted(attempt)
         return True
 

@@ -10,6 +10,7 @@ from gpushard.model.decisions import (
     IncidentKind,
     IncidentLocated,
     IncidentOpened,
+    IncidentShared,
 )
 from gpushard.model.gpus import UNPINNED, GpuKey
 
@@ -24,6 +25,8 @@ class IncidentState(Struct, eq=False):
     """A line, a reset counter or a deadline said which GPU it was, in the run or not."""
     cards: set[GpuKey] = set()
     blame: Blame = Blame.UNKNOWN
+    is_shared: bool = False
+    """Another run may have caused it."""
 
 
 class Incidents:
@@ -38,7 +41,8 @@ class Incidents:
 
     def unexplained(self) -> list[IncidentState]:
         """Those of this start that no guilty test, quarantined card or other job explains."""
-        return [i for i in self._log if i.blame is Blame.UNKNOWN and (i.cards or not i.is_named)]
+        ours = (i for i in self._log if not i.is_shared and (i.cards or not i.is_named))
+        return [incident for incident in ours if incident.blame is Blame.UNKNOWN]
 
     def naming(self, card: GpuKey) -> list[IncidentState]:
         return [incident for incident in self.unexplained() if card in incident.cards]
@@ -66,6 +70,11 @@ class Incidents:
             self._locate(incident, {card} if card else set(), index)
         elif card is not None:
             incident.cards.add(card)
+
+    def share(self, incident: IncidentState) -> None:
+        if not incident.is_shared:
+            incident.is_shared = True
+            self._agenda.emit(IncidentShared(incident.id))
 
     def add_failure(self, incident: IncidentState, card: GpuKey) -> None:
         if not incident.is_named:

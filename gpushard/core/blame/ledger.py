@@ -7,7 +7,7 @@
 """
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from enum import Enum, auto
 from itertools import islice
 from math import inf
@@ -62,6 +62,8 @@ class Ledger:
         self._agenda, self._policy, self._queue = agenda, policy, queue
         self._slots, self._controls, self._checks = slots, controls, checks
         self._waiting: dict[GpuKey, dict[_Lane, deque[AttemptState]]] = {}
+        self._guests: dict[GpuKey, dict[AttemptState, _Lane]] = defaultdict(dict)
+        """A wide test waits at its first card, and needs the checks of these too."""
         self._voids: dict[TestId, Counter[VoidReason]] = defaultdict(Counter)
         self._rulings: deque[Ruling] = deque()
         self._expired: dict[GpuKey, AttemptState] = {}
@@ -86,7 +88,7 @@ class Ledger:
         return [a for lane in lanes if lane is not _Lane.OVERDUE for a in lanes[lane]]
 
     def is_waiting(self, card: GpuKey) -> bool:
-        return card in self._waiting
+        return card in self._waiting or bool(self._guests.get(card))
 
     def failures(self, card: GpuKey | None = None) -> int:
         cards = self._waiting.values() if card is None else [self._waiting.get(card, {})]
@@ -116,7 +118,9 @@ class Ledger:
         return not (attempt.failed and shut_out == 1 and self._reached_a_gpu)
 
     def lacks_control(self, attempt: AttemptState) -> bool:
-        return not self._checks.has_control(attempt.pool, attempt)
+        unchecked = (card for card in attempt.cards if not self._is_controlled(attempt, card))
+        cards = list(unchecked) or attempt.cards
+        return not any(self._checks.has_control(card, attempt) for card in cards)
 
     def is_about_to_rule(self) -> bool:
         """Whether some lane waits for anything but a control that does not exist."""
@@ -154,8 +158,35 @@ class Ledger:
 
     def _wait(self, attempt: AttemptState, lane: _Lane) -> None:
         self._waiting.setdefault(attempt.pool, {}).setdefault(lane, deque()).append(attempt)
+        for card in attempt.cards[1:]:
+            self._guests[card].pop(attempt, None)
+            self._guests[card][attempt] = lane
+
+    def _rule(self, ruling: Ruling) -> None:
+        for card in ruling.attempt.cards[1:]:
+            self._guests[card].pop(ruling.attempt, None)
+        self._rulings.append(ruling)
+
+    def _lanes(self, card: GpuKey) -> list[tuple[_Lane, Sequence[AttemptState]]]:
+        """All that waits for the card's checks."""
+        guests = defaultdict(list)
+        for attempt, lane in self._guests.get(card, {}).items():
+            if lane is not _Lane.OVERDUE or attempt.phase is Phase.OVERDUE:
+                guests[lane].append(attempt)
+        return [*self._waiting.get(card, {}).items(), *guests.items()]
+
+    def void_guests(self, card: GpuKey) -> None:
+        """The card is out, and must not hold up the results of another."""
+        for guest, lane in list(self._guests.get(card, {}).items()):
+            if lane is _Lane.OVERDUE:
+                self._slots.kill(guest)
+            else:
+                self._waiting[guest.pool][lane].remove(guest)
+                self._void(guest, VoidReason.VICTIM)
+                self._tidy(guest.pool)
 
     def void_waiting(self, card: GpuKey) -> None:
+        self.void_guests(card)
         for attempt in self.waiting(card):
             self._void(attempt, VoidReason.VICTIM)
         for attempt in self._waiting.pop(card, {}).get(_Lane.OVERDUE, ()):
@@ -163,14 +194,14 @@ class Ledger:
 
     def settle(self, card: GpuKey, last_chance: _Lane | None = None) -> None:
         """Rules on all that the card's checks now cover."""
-        lanes = self._waiting.get(card, {})
-        for lane, attempts in list(lanes.items()):
+        for lane, attempts in self._waiting.get(card, {}).items():
             while attempts and self._settles(attempts[0], lane, lane is last_chance):
                 attempts.popleft()
-            if not attempts:
-                del lanes[lane]
-        if not lanes:
-            self._waiting.pop(card, None)
+        self._tidy(card)
+
+    def _tidy(self, card: GpuKey) -> None:
+        if lanes := {lane: them for lane, them in self._waiting.pop(card, {}).items() if them}:
+            self._waiting[card] = lanes
 
     def settle_unchecked(self, cards: Collection[GpuKey]) -> None:
         """No control will come. Failures go first, since a second look at one may yet pass."""
@@ -193,7 +224,7 @@ class Ledger:
         if lane is _Lane.DISCARDED:
             self._count(attempt)
             return True
-        if not self._is_controlled(attempt):
+        if not self._is_controlled(attempt, *attempt.cards):
             if not (self.lacks_control(attempt) and (is_last_chance or self._may_stand(attempt))):
                 return False
             if not self._checks.has_probe(attempt.pool):
@@ -210,10 +241,8 @@ class Ledger:
         is_probed = all(self._checks.probed_at(card) >= attempt.ended for card in attempt.cards)
         return is_probed and self._agenda.has_come(attempt.ended + wait)
 
-    def _is_controlled(self, attempt: AttemptState) -> bool:
-        return all(
-            self._checks.has_passed(card, attempt.checked_from, attempt) for card in attempt.cards
-        )
+    def _is_controlled(self, attempt: AttemptState, *cards: GpuKey) -> bool:
+        return all(self._checks.has_passed(card, attempt.checked_from, attempt) for card in cards)
 
     def _may_stand(self, attempt: AttemptState) -> bool:
         """A bad card can fool the probe, so even a failure gives other tests a while to pass."""
@@ -225,9 +254,9 @@ class Ledger:
     def _settles_timeout(self, attempt: AttemptState) -> bool:
         if attempt.phase is not Phase.OVERDUE or attempt.ended < inf:
             return True
-        if self._checks.probed_at(attempt.pool) < attempt.deadline:
+        if any(self._checks.probed_at(card) < attempt.deadline for card in attempt.cards):
             return False
-        if self._is_controlled(attempt):
+        if self._is_controlled(attempt, *attempt.cards):
             self._slots.kill(attempt, Phase.EXPIRED)
         elif not self._has_control_for(attempt):
             self._end_unchecked(attempt, is_probed=self._checks.has_probe(attempt.pool))
@@ -235,7 +264,7 @@ class Ledger:
 
     def _has_control_for(self, attempt: AttemptState) -> bool:
         """The overdue test may be in the way of every control, as through a parallelism group."""
-        if self._checks.runs_a_control(attempt.pool):
+        if any(map(self._checks.runs_a_control, attempt.cards)):
             return True
         is_too_late = self._agenda.has_come(attempt.deadline + limits.PATIENCE_SECONDS)
         if self.lacks_control(attempt):
@@ -243,7 +272,7 @@ class Ledger:
         return not is_too_late or any(other.role is Role.CONTROL for other in self._slots.running)
 
     def give_no_verdict(self, card: GpuKey) -> None:
-        for attempt in self._waiting.get(card, {}).get(_Lane.OVERDUE, ()):
+        for attempt in self._slots.tests_on(card):
             if attempt.phase is Phase.OVERDUE:
                 self._end_unchecked(attempt, is_probed=False)
 
@@ -252,29 +281,29 @@ class Ledger:
         if is_probed or attempt.crowd == 1 or not self._policy.recovers:
             self._slots.kill(attempt, Phase.EXPIRED)
             return
-        for other in self._slots.tests_on(attempt.pool):
-            self._slots.kill(other, Phase.SENT_ALONE)
+        for card in attempt.cards:
+            for other in self._slots.tests_on(card):
+                self._slots.kill(other, Phase.SENT_ALONE)
 
     def probe_wanted_since(self, card: GpuKey) -> float:
-        lanes = self._waiting.get(card, {})
-        return max((attempts[-1].checked_from for attempts in lanes.values()), default=-inf)
+        return max((attempts[-1].checked_from for _, attempts in self._lanes(card)), default=-inf)
 
     def control_wanted_for(self, card: GpuKey, *, is_pressing: bool) -> AttemptState | None:
         """Other tests pass all the time, so a control runs only if waiting for one would cost."""
-        lanes = self._waiting.get(card, {})
+        lanes = self._lanes(card)
         unchecked = [
             attempt
-            for lane, attempts in lanes.items()
+            for lane, attempts in lanes
             if lane is not _Lane.DISCARDED
             for attempt in islice(attempts, limits.RESULTS_PER_CONTROL)
-            if not self._is_controlled(attempt)
+            if not self._is_controlled(attempt, card)
         ]
-        usable = [attempt for attempt in unchecked if not self.lacks_control(attempt)]
+        usable = [attempt for attempt in unchecked if self._checks.has_control(card, attempt)]
         if not usable:
             return None
         first = min(usable, key=lambda attempt: attempt.checked_from)
         patience = self._policy.stall_timeout if self._queue else 2 * limits.NEWS_SECONDS
-        is_due = is_pressing or _Lane.OVERDUE in lanes or not self._slots.tests_on(card)
+        is_due = is_pressing or _Lane.OVERDUE in dict(lanes) or not self._slots.tests_on(card)
         is_due = is_due or len(unchecked) >= limits.RESULTS_PER_CONTROL
         return first if is_due or self._agenda.has_come(first.checked_from + patience) else None
 
@@ -286,7 +315,7 @@ class Ledger:
         if attempt.crowd > 1:
             return Placement(attempt.crowd // 2, avoid)
         # A repeat is sent away only once: its trial may allow it no other card.
-        tried = avoid - {attempt.pool} if attempt.role is Role.TEST else avoid
+        tried = avoid.difference(attempt.cards) if attempt.role is Role.TEST else avoid
         if tried or not has_alternative:
             return None
         return Placement(avoid=frozenset(attempt.cards))
@@ -321,7 +350,7 @@ class Ledger:
             losses = self._voids[attempt.test][VoidReason.WORKER_LOST] + 1
             times = f" {losses} times, the last time with it alone" * (losses > 1)
             overruling = Overruling("UNRESOLVED", f"This test's lit worker died{times}.")
-        self._rulings.append(Ruling(attempt, overruling))
+        self._rule(Ruling(attempt, overruling))
 
     def _void(
         self, attempt: AttemptState, reason: VoidReason, placement: Placement | None = None
@@ -331,8 +360,8 @@ class Ledger:
             voids[reason] += 1
             if voids.total() > limits.VOIDS_PER_TEST:
                 words = f"No attempt of this test could be trusted, in {voids.total()} tries."
-                self._rulings.append(Ruling(attempt, Overruling("UNRESOLVED", words)))
+                self._rule(Ruling(attempt, Overruling("UNRESOLVED", words)))
                 return
         if placement is not None:
             self._queue.restrict(attempt.test, placement)
-        self._rulings.append(Ruling(attempt, reason))
+        self._rule(Ruling(attempt, reason))

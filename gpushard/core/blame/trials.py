@@ -2,8 +2,8 @@
 
 A suspect runs until it has finished five times in a row or used 60 s, and once in company. Its
 first result that counts is its verdict, held until then, unless a repeat times out. From its third
-fault on it is guilty if it faults alone, or beside a third partner. `dispatch/suspects.py` finds
-each trial its card.
+fault on it is guilty if it faults alone, or beside a third partner. Faults that another run may
+have caused count as one in all, and never convict. `dispatch/suspects.py` places each trial.
 """
 
 from collections.abc import Collection, Sequence
@@ -30,7 +30,9 @@ class Trial(Struct, eq=False):
 
     test: TestId
     earlier_faults: int = 0
-    faults: list[tuple[IncidentState, GpuKey]] = []
+    faults: list[tuple[IncidentState, set[GpuKey]]] = []
+    """Each with those of its cards that may have faulted."""
+    shared_faults: int = 0
     faulted_after: float = 0.0
     """How long it had run at its latest fault."""
     partners: set[TestId] = set()
@@ -44,13 +46,18 @@ class Trial(Struct, eq=False):
 
     @property
     def fault_count(self) -> int:
-        return self.earlier_faults + len(self.faults)
+        return self.earlier_faults + len(self.faults) - max(0, self.shared_faults - 1)
 
     @property
     def avoid(self) -> set[GpuKey]:
         """The cards where it last met trouble. A repeat that fails may not reach the hang."""
-        failed_on = {run.pool for run in self.runs if run.failed}
-        return self.doubts or failed_on or {card for _, card in self.faults[-1:]}
+        failed_on = {card for run in self.runs if run.failed for card in run.cards}
+        return self.doubts or failed_on or {card for _, cards in self.faults[-1:] for card in cards}
+
+    @property
+    def has_met_one_card(self) -> bool:
+        """Whether a single card could explain all of its faults."""
+        return bool(set.intersection(*(cards for _, cards in self.faults)))
 
     @property
     def has_repeated(self) -> bool:
@@ -98,6 +105,10 @@ class Trials:
     def of(self, test: TestId) -> Trial | None:
         return self._open.get(test)
 
+    def avoiding(self, card: GpuKey) -> list[Trial]:
+        """Not those of wide tests, which may need the very card that they would avoid."""
+        return [t for t in self.open if card in t.avoid and self._queue.width(t.test) == 1]
+
     def need_isolation(self) -> bool:
         """After a second incident, ordinary work and suspects with fewer faults wait."""
         incidents = {i for t in self.open for i, _ in t.faults if i.blame is Blame.UNKNOWN}
@@ -111,24 +122,34 @@ class Trials:
         )
 
     def accuse(
-        self, attempt: AttemptState, incident: IncidentState, company: Sequence[AttemptState]
+        self,
+        attempt: AttemptState,
+        incident: IncidentState,
+        cards: set[GpuKey],
+        company: Sequence[AttemptState],
+        *,
+        is_shared: bool,
     ) -> None:
         self._agenda.emit(Suspected(incident.id, attempt.test, attempt.id))
         self._controls.distrust(attempt.test, attempt.pool)
         if self._tally.is_beyond_trial(attempt.test):
             return
         trial = self._reopen(attempt.test)
-        trial.faults.append((incident, attempt.pool))
+        trial.faults.append((incident, cards))
+        trial.shared_faults += is_shared
         trial.faulted_after = attempt.seconds
-        if trial.fault_count < limits.FAULTS_TO_CONVICT or attempt.role is Role.CONTROL:
+        if (
+            trial.fault_count < limits.FAULTS_TO_CONVICT
+            or is_shared
+            or attempt.role is Role.CONTROL
+        ):
             return  # A control also runs on cards that are out of service.
         # A partner starts after its suspect, and what it meets there is not held against it.
         was_hit = attempt.looks_reset or attempt.phase.is_ending  # It had not ended by itself.
         if len(company) == 1 and attempt.id < company[0].id and was_hit:
             trial.partners.add(company[0].test)
             self._controls.distrust(company[0].test, attempt.pool)
-        is_only_card = len({card for _, card in trial.faults}) == 1
-        needed = limits.FAULTS_TO_CONVICT + (is_only_card and trial.has_passed)
+        needed = limits.FAULTS_TO_CONVICT + (trial.has_met_one_card and trial.has_passed)
         if len(trial.partners) >= limits.PARTNERS_TO_CONVICT:
             self._convict(trial, attempt, f"{len(trial.partners)} times beside one other test")
         elif not company and trial.fault_count >= needed:
@@ -140,7 +161,7 @@ class Trials:
         for incident, _ in trial.faults:
             self._incidents.blame_test(incident)
         reason = f"This test hangs the GPU. It was running at {trial.fault_count} faults, {how}. "
-        if len({card for _, card in trial.faults}) == 1 and not trial.earlier_faults:
+        if trial.has_met_one_card and not trial.earlier_faults:
             reason += "No second GPU was at hand, and a bad GPU can look the same. "
         self._agenda.emit(Convicted(trial.test))
         reason += "See incidents.txt in the run directory."
@@ -160,6 +181,12 @@ class Trials:
         trial.doubts = set()
         if not trial.fault_count:
             self.close(trial)
+
+    def abandon(self, trial: Trial) -> None:
+        """Too few cards are left for it. It stays a suspect, with no result."""
+        del self._open[trial.test]
+        if self._tally.is_left(trial.test):
+            self._queue.put(trial.test)
 
     def _reopen(self, test: TestId) -> Trial:
         trial = self._open[test] = self._all.setdefault(test, Trial(test))

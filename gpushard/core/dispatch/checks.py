@@ -4,11 +4,12 @@ from math import inf
 
 from gpushard.core import limits
 from gpushard.core.attempt import Role
-from gpushard.core.dispatch.ordinary import (
+from gpushard.core.dispatch.openings import (
     awaits_last_word,
-    has_its_turn,
-    turn_takers,
+    checked_one_by_one,
+    is_due_a_check,
 )
+from gpushard.core.dispatch.turns import is_pausing
 from gpushard.core.owners import Owners
 from gpushard.model.gpus import GpuKey
 
@@ -17,9 +18,9 @@ def start_checks(core: Owners, card: GpuKey) -> bool:
     """Says whether it waits for a control that is in use, which any event may end."""
     is_out = not core.cards.is_in_service(card)
     is_calm = not is_out and core.pools.is_ready(card) and not core.ledger.is_waiting(card)
-    if is_calm and core.checks.asked_at(card) == -inf:
+    if is_calm and core.checks.asked_at(card) == -inf and not core.slots.loads_a_wide_pool(card):
         return False
-    if is_out and (core.slots.is_ending_some(card) or _must_wait_its_turn(core, card)):
+    if is_out and (core.slots.is_ending_some(card) or _must_wait(core, card)):
         core.checks.expect(card)
         core.slots.end_waiters(card)  # They get no slot here, and may be what others wait for.
         return False
@@ -29,7 +30,7 @@ def start_checks(core: Owners, card: GpuKey) -> bool:
     if not is_busy or core.agenda.has_come(core.checks.probed_at(card) + limits.RECHECK_SECONDS):
         since = max(since, core.ledger.probe_wanted_since(card))
     core.checks.probe(card, since)
-    if not core.pools.is_ready(card):
+    if not core.pools.is_ready(card) or is_pausing(core, card.node):
         return False
     if is_out and not core.cards.may_run_control(card):
         return False
@@ -47,7 +48,7 @@ def start_checks(core: Owners, card: GpuKey) -> bool:
 
 def _ends_of_waiting_verdicts(core: Owners, card: GpuKey) -> list[float]:
     attempts = filter(None, (core.slots.unsettled(trial.test) for trial in core.trials.open))
-    return [a.ended for a in attempts if a.role is Role.TEST and a.pool == card and a.ended < inf]
+    return [a.ended for a in attempts if a.role is Role.TEST and card in a.cards and a.ended < inf]
 
 
 def _stalled_at(core: Owners, card: GpuKey) -> float:
@@ -56,10 +57,14 @@ def _stalled_at(core: Owners, card: GpuKey) -> float:
     return asked_at if any(a.began <= asked_at for a in core.slots.tests_on(card)) else -inf
 
 
-def _must_wait_its_turn(core: Owners, card: GpuKey) -> bool:
+def _must_wait(core: Owners, card: GpuKey) -> bool:
+    return core.cards.waits_for_a_neighbour(card) or _awaits_an_empty_node(core, card)
+
+
+def _awaits_an_empty_node(core: Owners, card: GpuKey) -> bool:
     """Where resets name no card, a check can tell who causes them only on an empty node."""
-    others = [other for other in turn_takers(core, card.node) if other != card]
-    if not (others and has_its_turn(core, card)):
+    others = [other for other in checked_one_by_one(core, card.node) if other != card]
+    if not (others and is_due_a_check(core, card)):
         return any(core.trials.of(a.test) for other in others for a in core.slots.tests_on(other))
     core.faults.end_spoiled()
     return any(
@@ -69,7 +74,7 @@ def _must_wait_its_turn(core: Owners, card: GpuKey) -> bool:
 
 def _load_probe_due(core: Owners, card: GpuKey) -> float:
     """An outage closes every card of the node, so one probe at a time watches over all loads."""
-    if core.pools.loading_since(card) is None:
+    if core.pools.loading_since(card) is None and not core.slots.loads_a_wide_pool(card):
         return -inf
     cards = core.cards.on(card.node)
     if any(map(core.checks.is_about_to_answer, cards)):

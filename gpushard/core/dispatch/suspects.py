@@ -5,7 +5,10 @@ from math import inf
 from gpushard.core import limits
 from gpushard.core.attempt import AttemptState, Role
 from gpushard.core.blame.trials import Trial
-from gpushard.core.dispatch.ordinary import fill, is_open, open_cards, suits, turn_takers
+from gpushard.core.card_sets import CardSet
+from gpushard.core.dispatch import wide
+from gpushard.core.dispatch.openings import checked_one_by_one, is_open, open_cards
+from gpushard.core.dispatch.ordinary import fill, suits
 from gpushard.core.owners import Owners
 from gpushard.model.decisions import IncidentKind
 from gpushard.model.gpus import GpuKey
@@ -55,6 +58,8 @@ def _must_yield(core: Owners, trial: Trial) -> bool:
     attempt = core.slots.unsettled(trial.test)
     if attempt is not None:
         return _is_stuck(core, attempt)
+    if core.queue.width(trial.test) > 1 and not wide.expected_sets(core, trial.test):
+        return True
     return trial.has_repeated and not set(_partners(core, trial)) - trial.partners
 
 
@@ -68,25 +73,35 @@ def _start_trials(core: Owners, trials: list[Trial], per_card: float) -> None:
     for trial in trials if cards else ():
         if not core.slots.may_start(trial.test):
             continue
-        card = _card_for(core, trial, [card for card in cards if _has_place(core, card, per_card)])
-        if card is not None and _is_proven(core, card, trial):
+        chosen = _cards_for(core, trial, [c for c in cards if _has_place(core, c, per_card)])
+        if chosen and all(_is_proven(core, card, trial) for card in chosen):
             has_verdict = trial.verdict is not None or not core.tally.is_left(trial.test)
-            core.slots.start(Role.REPEAT if has_verdict else Role.TEST, trial.test, card)
-            core.agenda.wake_by(core.agenda.now + stall_seconds(core, card))
+            wide.start(core, Role.REPEAT if has_verdict else Role.TEST, trial.test, chosen)
+            core.agenda.wake_by(core.agenda.now + stall_seconds(core, chosen[0]))
             _keep_company(core, trial)
 
 
-def _card_for(core: Owners, trial: Trial, cards: list[GpuKey]) -> GpuKey | None:
+def _cards_for(core: Owners, trial: Trial, cards: list[GpuKey]) -> CardSet:
     placement = core.queue.placement(trial.test)
+    if trial.shared_faults:
+        cards = [card for card in cards if core.neighbours.is_our_turn(card.node)]
     if trial.doubts:
         cards = [c for c in cards if c not in trial.doubts and c.node == min(trial.doubts).node]
         placement = placement._replace(avoid=frozenset())
     else:
         placement = placement._replace(avoid=placement.avoid | trial.avoid)
+    if core.queue.width(trial.test) > 1:
+        roomy = {card for card in cards if not wide.is_too_crowded(core, card, placement)}
+        sets = list(filter(roomy.issuperset, wide.open_sets(core, trial.test, placement.avoid)))
+    else:
+        sets = [(card,) for card in cards if suits(core, card, placement)]
     return min(
-        (card for card in cards if suits(core, card, placement)),
-        key=lambda card: (len(core.slots.tests_on(card)), not _has_passed_lately(core, card)),
-        default=None,
+        sets,
+        key=lambda each: (
+            wide.load(core, each),
+            not all(_has_passed_lately(core, c) for c in each),
+        ),
+        default=(),
     )
 
 
@@ -110,7 +125,7 @@ def _has_place(core: Owners, card: GpuKey, per_card: float) -> bool:
         return False
     if per_card:
         return sum(core.trials.of(a.test) is not None for a in core.slots.tests_on(card)) < per_card
-    return all(_is_quiet(core, other) for other in turn_takers(core, card.node) or [card])
+    return all(_is_quiet(core, other) for other in checked_one_by_one(core, card.node) or [card])
 
 
 def _is_quiet(core: Owners, card: GpuKey) -> bool:

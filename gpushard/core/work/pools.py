@@ -65,6 +65,15 @@ class Pools:
         late = 3 * self._load_seconds + limits.LATE_SECONDS
         return since is not None and not self._agenda.has_come(since + late)
 
+    def await_more_loads(self) -> None:
+        """For spare cards, which begin to load only after the first pool."""
+        if -inf < self._begin_by < inf:
+            self._begin_by = self._agenda.now + self._load_seconds + self._patience
+
+    @property
+    def _patience(self) -> float:
+        return max(self._load_seconds, limits.LATE_SECONDS)
+
     def have_loaded(self) -> bool:
         """The first pool waits a while for the others, whose discovery tests could disturb."""
         if -inf < self._begin_by < inf and not self._are_loading():
@@ -79,6 +88,11 @@ class Pools:
                 if is_last or self._agenda.has_come(pool.since + limits.PATIENCE_SECONDS):
                     return pool.load
         return None
+
+    def may_load_elsewhere(self) -> bool:
+        """Whether a config has failed, as it would on a dead card that fools the probe."""
+        refusals = (pool.load for pool in self._pools.values() if pool.stage is _Stage.REFUSED)
+        return any(isinstance(load, PoolExited) and load.status for load in refusals)
 
     def _are_loading(self) -> bool:
         return any(p.stage in (_Stage.LOADING, _Stage.UNCHECKED) for p in self._pools.values())
@@ -121,7 +135,8 @@ class Pools:
             self._enter(pool, _Stage.LOADING)
             pool.printed_a_fault = False
             self._agenda.emit(StartPool(card))
-        seconds = self._load_timeout(probed_at)
+        # With no GPU, there is no card for a config to get stuck on.
+        seconds = limits.DEFAULT_TEST_TIMEOUT if probed_at == inf else self.load_timeout
         if pool.stage is _Stage.LOADING and self._agenda.has_come(pool.since + seconds):
             self.stop(card)
             return f"lit's configs did not load in {seconds:g} s (see --recovery-timeout)"
@@ -142,7 +157,7 @@ class Pools:
             return None
         if self._digest is None:
             self._digest = load.digest
-            self._begin_by = self._agenda.now + max(self._load_seconds, limits.LATE_SECONDS)
+            self._begin_by = self._agenda.now + self._patience
         if load.digest != self._digest and pool.has_served:
             return "lit's configs no longer find the same suite on it"
         self._enter(pool, _Stage.READY if load.digest == self._digest else _Stage.REFUSED)
@@ -150,9 +165,8 @@ class Pools:
         self._agenda.emit(LoadCounted(card))
         return None
 
-    def _load_timeout(self, probed_at: float) -> float:
-        if probed_at == inf:  # There is no card for a config to get stuck on.
-            return limits.DEFAULT_TEST_TIMEOUT
+    @property
+    def load_timeout(self) -> float:
         usual = self._policy.stall_timeout if self._digest is None else 5 * self._load_seconds
         return max(self._policy.recovery_timeout, usual, limits.LATE_SECONDS)
 

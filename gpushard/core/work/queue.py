@@ -22,8 +22,8 @@ class Placement(NamedTuple):
 
 
 _ANYWHERE = Placement()
-_Lane = tuple[Placement, str | None, TestId | None]
-"""With the parallelism group, and the test itself once it has been put off."""
+_Lane = tuple[Placement, str | None, TestId | None, int]
+"""With the parallelism group, the test itself once it has been put off, and the width."""
 
 
 class Queue:
@@ -35,6 +35,7 @@ class Queue:
         self._room: dict[str, int] = {}
         self._placements: dict[TestId, Placement] = {}
         self._kept_apart: Container[TestId] = ()
+        self._widths: dict[TestId, int] = {}
         self._put_off: set[TestId] = set()
         # A heap of ranks for each kind of test, so that one that must wait blocks no other.
         self._lanes: dict[_Lane, list[int]] = {}
@@ -50,6 +51,7 @@ class Queue:
         self._tests = self._tests or list(plan.tests)
         self._room = self._room or {name: max(1, n) for name, n in plan.group_limits.items()}
         self._kept_apart = plan.kept_apart
+        self._widths.update(plan.widths)
         self.batches.take_plan(plan)
         for test in plan.order:
             self._ranks[test] = len(self._order)
@@ -94,19 +96,36 @@ class Queue:
     ) -> TestId | None:
         best = None
         for lane, ranks in self._lanes.items():
-            placement, group, put_off = lane
-            has_room = group is None or self._room[group] > 0
+            placement, group, put_off, width = lane
+            has_room = width == 1 and (group is None or self._room[group] > 0)
             if has_room and suits(placement) and (put_off is None or not must_wait(put_off)):
                 candidate = (-placement.crowd_limit, ranks[0], lane)
                 best = candidate if best is None else min(best, candidate)
-        if best is None:
-            return None
-        ranks = self._lanes[best[2]]
-        rank = heappop(ranks)
-        if not ranks:
-            del self._lanes[best[2]]
+        return None if best is None else self._pop(best[2])
+
+    def _pop(self, lane: _Lane) -> TestId:
+        rank = heappop(self._lanes[lane])
+        if not self._lanes[lane]:
+            del self._lanes[lane]
         self.furthest_rank = max(self.furthest_rank, rank)
         return self._order[rank]
+
+    @property
+    def has_wide_tests(self) -> bool:
+        return bool(self._widths)
+
+    def first_wide(self, but: Container[TestId], *, all_are_due: bool) -> TestId | None:
+        """A wide test is due once the queue has come to it."""
+        last_due = inf if all_are_due else self.furthest_rank + 1
+        heads = sorted(ranks[0] for lane, ranks in self._lanes.items() if lane[-1] > 1)
+        due = (self._order[rank] for rank in heads if rank <= last_due)
+        return next((test for test in due if test not in but and self.group_has_room(test)), None)
+
+    def take_wide(self, first: TestId) -> None:
+        self._pop(self._lane(first))
+
+    def width(self, test: TestId) -> int:
+        return self._widths.get(test, 1)
 
     def entry(self, test: TestId) -> Test:
         return self._tests[test]
@@ -139,4 +158,5 @@ class Queue:
             self.placement(test),
             self._tests[test].group,
             test if test in self._put_off else None,
+            self.width(test),
         )

@@ -1,6 +1,6 @@
 """Is there room: the attempts that are running, with their workers, GPU slots and clocks."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from itertools import count
 from math import inf
 
@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from gpushard.core import limits
 from gpushard.core.agenda import Agenda
 from gpushard.core.attempt import AttemptState, Phase, Role, exited
+from gpushard.core.card_sets import CardSet
 from gpushard.core.work.queue import Queue
-from gpushard.model.commands import EndAttempt, EndProbe, GrantSlot, StartAttempt, StartProbe
+from gpushard.model.commands import EndAttempt, EndProbe, GrantSlot, Peers, StartAttempt, StartProbe
 from gpushard.model.events import AttemptEnded, AttemptId
 from gpushard.model.gpus import Fault, GpuKey
 from gpushard.model.plan import Plan
@@ -87,13 +88,14 @@ class Slots:
         self._with_room = {card: None for card in self._with_room if self._has_worker(card)}
         return list(self._with_room)
 
-    def has_room(self, card: GpuKey) -> bool:
-        return self._test_count < self._plan.total_workers and self._has_worker(card)
+    def has_room(self, card: GpuKey, *, kept: int = 0) -> bool:
+        """Beyond the places that are `kept` for a wide test."""
+        return self._test_count < self._plan.total_workers and self._has_worker(card, kept)
 
-    def _has_worker(self, card: GpuKey) -> bool:
+    def _has_worker(self, card: GpuKey, kept: int = 0) -> bool:
         room = self._rooms[card]
         limit = self._queue.crowd_limit(attempt.test for attempt in room.tests)
-        return len(room.tests) < min(room.capacity.workers, limit)
+        return len(room.tests) + kept < min(room.capacity.workers, limit)
 
     def is_ending_some(self, card: GpuKey) -> bool:
         return any(card in attempt.cards for attempt in self._ending)
@@ -103,21 +105,29 @@ class Slots:
         return limits.DEFAULT_TEST_TIMEOUT if timeout is None else timeout or inf
 
     def start_probe(self, card: GpuKey, seconds: float) -> AttemptState:
-        attempt = self._begin(Role.PROBE, -1, card, seconds)
+        attempt = self._begin(Role.PROBE, -1, (card,), seconds)
         self._agenda.emit(StartProbe(card, attempt.id))
         return attempt
 
-    def start(self, role: Role, test: TestId, card: GpuKey, seconds: float = 0) -> AttemptState:
-        attempt = self._unsettled[test] = self._begin(
-            role, test, card, seconds or self.timeout(test)
-        )
+    def start(
+        self,
+        role: Role,
+        test: TestId,
+        card: GpuKey,
+        seconds: float = 0,
+        peers: tuple[GpuKey, ...] = (),
+        sound_since: float = 0.0,
+    ) -> AttemptState:
+        attempt = self._begin(role, test, (card, *peers), seconds or self.timeout(test))
+        self._unsettled[test] = attempt
+        others = Peers(tuple(peer.gpu for peer in peers), sound_since) if peers else None
         self._queue.change_group_use(test, +1)
         fresh = test in self._started or self._plan.is_rerun
         self._started.add(test)
         is_control, batch = role is not Role.TEST, self._queue.batches.sequel(test)
         is_grouped = batch.batch is not None and self._queue.entry(test).group is not None
         self._agenda.emit(
-            StartAttempt(card, attempt.id, test, fresh, is_control, *batch, is_grouped)
+            StartAttempt(card, attempt.id, test, fresh, is_control, *batch, is_grouped, others)
         )
         if not attempt.is_check:
             self._test_count += 1
@@ -132,39 +142,57 @@ class Slots:
             self._grant(attempt)
         return attempt
 
-    def _begin(self, role: Role, test: TestId, card: GpuKey, seconds: float) -> AttemptState:
+    def _begin(self, role: Role, test: TestId, cards: CardSet, seconds: float) -> AttemptState:
         now = self._agenda.now
-        attempt = AttemptState(next(self._ids), role, test, card, (card,), now, now + seconds)
+        attempt = AttemptState(next(self._ids), role, test, cards[0], cards, now, now + seconds)
         self._running[attempt.id] = attempt
         self._agenda.wake_by(attempt.deadline)
         return attempt
 
     def await_worker(self, attempt: AttemptState, seconds: float) -> None:
         """A worker's start is no part of a test's time, and may take that long."""
+        attempt.awaits_worker_since = self._agenda.now
+        self._agenda.wake_by(self._agenda.now + seconds)
         attempt.deadline += seconds * (attempt.phase is Phase.RUNNING)
 
     def worker_came(self, attempt: AttemptState, allowed_seconds: float) -> None:
+        waited, attempt.awaits_worker_since = self._agenda.now - attempt.awaits_worker_since, inf
         if attempt.phase is Phase.RUNNING:
-            attempt.waited = self._agenda.now - attempt.began
-            attempt.deadline += attempt.waited - allowed_seconds
+            attempt.waited += waited
+            attempt.deadline += waited - allowed_seconds
             self._agenda.wake_by(attempt.deadline)
+
+    def loads_a_wide_pool(self, card: GpuKey) -> bool:
+        tests = self._rooms[card].tests if self._queue.has_wide_tests else ()
+        return any(attempt.loads_a_wide_pool for attempt in tests)
 
     def want_slot(self, attempt: AttemptState) -> None:
         if attempt.is_check:
             self._grant(attempt)
         elif not attempt.phase.is_ending:
-            self._rooms[attempt.pool].waiters[attempt] = self._agenda.now
+            for card in attempt.cards:
+                self._rooms[card].waiters[attempt] = self._agenda.now
 
     def release_slot(self, attempt: AttemptState) -> None:
         self._stop_waiting(attempt)
         attempt.slot_used_at = min(attempt.slot_used_at, self._agenda.now)
-        if not attempt.is_check:
-            self._rooms[attempt.pool].progress_at = self._agenda.now
+        for card in () if attempt.is_check else attempt.cards:
+            self._rooms[card].progress_at = self._agenda.now
 
-    def grant_slots(self, card: GpuKey) -> None:
+    def grant_slots(self, card: GpuKey, is_in_service: Callable[[GpuKey], bool]) -> None:
+        """In the order of asking, so that wide tests neither starve nor wait for each other."""
+        waiters = self._rooms[card].waiters
+        while waiters:
+            first = next(iter(waiters))
+            if not all(is_in_service(c) and self._is_next(first, c) for c in first.cards):
+                return
+            self._grant(first)
+            if first.cards[1:]:
+                self._agenda.wake_by(self._agenda.now)  # For those behind it on its other cards.
+
+    def _is_next(self, waiter: AttemptState, card: GpuKey) -> bool:
         room = self._rooms[card]
-        while room.waiters and self.holders(card) < room.capacity.slots:
-            self._grant(next(iter(room.waiters)))
+        return next(iter(room.waiters)) is waiter and self.holders(card) < room.capacity.slots
 
     def end_waiters(self, card: GpuKey) -> None:
         for attempt in list(self._rooms[card].waiters):
@@ -177,7 +205,8 @@ class Slots:
 
     def _stop_waiting(self, attempt: AttemptState) -> None:
         """The clock stands still while a test waits for a slot."""
-        since = self._rooms[attempt.pool].waiters.pop(attempt, None)
+        for card in attempt.cards:
+            since = self._rooms[card].waiters.pop(attempt, None)
         if since is not None and attempt.phase is Phase.RUNNING:
             attempt.waited += self._agenda.now - since
             attempt.deadline += self._agenda.now - since
@@ -185,16 +214,18 @@ class Slots:
 
     def note_open(self, attempt: AttemptState) -> None:
         attempt.has_opened_gpu = True
-        users = [other for other in self.tests_on(attempt.pool) if other.has_opened_gpu]
-        for user in users if len(users) > 1 else ():
-            user.has_shared_gpu = True
+        for card in attempt.cards:
+            users = [other for other in self.tests_on(card) if other.has_opened_gpu]
+            for user in users if len(users) > 1 else ():
+                user.has_shared_gpu = True
 
     def note_line(self, attempt: AttemptState, line: Fault) -> None:
         if all(line.category is not earlier.category for earlier in attempt.lines):
             attempt.lines += (line,)
         if attempt.ran_out_of_memory:  # A control takes memory like any test.
-            users = [a for a in self.running if a.pool == attempt.pool and a.role is not Role.PROBE]
-            attempt.crowd = max(attempt.crowd, len(users))
+            tests = [a for a in self.running if a.role is not Role.PROBE]
+            users = (sum(card in a.cards for a in tests) for card in attempt.cards)
+            attempt.crowd = max(attempt.crowd, *users)
 
     def is_due(self, attempt: AttemptState) -> bool:
         """Whether its deadline has newly passed."""

@@ -75,6 +75,9 @@ class NvidiaDriver:
             f"libraries={self._libraries}",
         ]
 
+    def busy_processes(self) -> dict[int, list[int]]:
+        return {}
+
     def reset_witness_command(self) -> None:
         return None
 

@@ -16,6 +16,7 @@ from gpushard.devices.rocm.installations import find_installations, version_of
 from gpushard.devices.rocm.topology import (
     KFD,
     GpuNode,
+    list_busy_processes,
     list_device_files,
     read_numbering,
     read_topology,
@@ -59,6 +60,7 @@ class RocmDriver:
                 pci_address=node.pci_address,
                 device_file=str(node.render_node(root)),
                 integrated=_is_integrated(node),
+                hive=node.properties.get("hive_id", 0),
                 memory_bytes=node.memory_bytes,
                 render_minor=node.render_minor,
                 topology_node=number,
@@ -136,6 +138,9 @@ class RocmDriver:
             *(f"address={gpu.pci_address}" for gpu in gpus),
             *(f"libraries={directory}" for directory in directories),
         ]
+
+    def busy_processes(self) -> dict[int, list[int]]:
+        return dict(enumerate(list_busy_processes(self._root, self._first_nodes)))
 
     def reset_witness_command(self) -> list[str]:
         # As for the probe, another root brings its own libraries.

@@ -3,6 +3,7 @@
 import errno
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,9 +11,11 @@ from gpushard.devices.child import ask, bare_script
 from gpushard.devices.inventory import ClosedGpu
 
 NODES = "sys/class/kfd/kfd/topology/nodes"
+PROCESSES = "sys/class/kfd/kfd/proc"
 KFD = "dev/kfd"
 OPEN_TIMEOUT_S = 30.0
 
+_IDLE_BYTES = 256 << 20
 _JOIN_GROUP = "join the group that owns it (usually render or video), and log in again"
 _DENIED = "the device cgroup denies it; give the job or container this GPU"
 
@@ -94,6 +97,28 @@ def list_device_files(root: Path) -> frozenset[str]:
         return frozenset(os.listdir(f"{root}/dev/dri"))
     except OSError:
         return frozenset()
+
+
+def list_busy_processes(root: Path, nodes: Sequence[GpuNode]) -> list[list[int]]:
+    """For each node. A runtime attaches to every GPU, so it takes a queue there, or real memory."""
+    ids = [_number(root / NODES / str(node.directory) / "gpu_id") for node in nodes]
+    busy: list[list[int]] = [[] for _ in nodes]
+    with suppress(OSError):
+        for pid in sorted(map(int, filter(str.isdecimal, os.listdir(root / PROCESSES)))):
+            process = root / PROCESSES / str(pid)
+            with suppress(OSError):  # It has just ended.
+                queued = set(map(_number, process.glob("queues/*/gpuid")))
+                for gpu, pids in zip(ids, busy, strict=True):
+                    if gpu in queued or _number(process / f"vram_{gpu}") > _IDLE_BYTES:
+                        pids.append(pid)
+    return busy
+
+
+def _number(path: Path) -> int:
+    try:
+        return int(path.read_text())
+    except (OSError, ValueError):
+        return -1
 
 
 def _numbered(cpus: Sequence[int], gpus: Sequence[GpuNode]) -> dict[int, GpuNode]:

@@ -40,6 +40,7 @@ class PytestPool:
     def __init__(
         self,
         order: commands.StartPool,
+        pin: dict[str, str | None],
         setup: NodeSetup,
         devices: Devices,
         loop: Loop,
@@ -53,9 +54,7 @@ class PytestPool:
             PytestWorker,
             share=self._share,
             command=setup.lit,
-            environment=with_changes(
-                os.environ, self._share.variables | devices.environment(order.gpu.gpu)
-            ),
+            environment=with_changes(os.environ, self._share.variables | pin),
             setup={
                 "is_pinned": bool(devices.selected),
                 "markers": list(devices.fault_markers) if devices.selected else [],

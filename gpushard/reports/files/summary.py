@@ -60,6 +60,7 @@ def _incident(log: RunLog, incident: Incident) -> dict[str, Any]:
         "gpu": card.index if card else None,
         "gpu_id": card.id if card else None,
         "blame": incident.blame.value,
+        "shared": incident.is_shared,
         "suspects": [log.name(test) for test in incident.suspects],
     }
 

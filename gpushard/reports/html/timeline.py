@@ -68,12 +68,13 @@ def _spans(start: Start) -> defaultdict[GpuKey, list[Span]]:
     on_demand = bool(start.record.settings.gpu_tools)
     for attempt in start.attempts.values():
         if not on_demand or attempt.is_check:
-            end = attempt.until
-            spans[attempt.gpu].append((attempt.began, end, attempt))
-            continue
-        spans[attempt.gpu] += [(begin, end, attempt) for begin, end in attempt.slot_spans]
-        if attempt.slot_since is not None:
-            spans[attempt.gpu].append((attempt.slot_since, start.last_seconds, attempt))
+            times = [(attempt.began, attempt.until)]
+        elif attempt.slot_since is None:
+            times = [*attempt.slot_spans]
+        else:
+            times = [*attempt.slot_spans, (attempt.slot_since, start.last_seconds)]
+        for card in attempt.cards:
+            spans[card] += [(begin, end, attempt) for begin, end in times]
     return spans
 
 

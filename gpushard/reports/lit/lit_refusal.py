@@ -14,6 +14,19 @@ _FRAME = re.compile(r'^  File "(.*)", line (\d+).*\n(?:    .*\n)*', re.M)
 
 def explain_refusal(stderr: str, status: int, lit: LitCommand) -> tuple[str, str]:
     """What is left of lit's text to show, and gpushard's one line."""
+    text, cause = _explain(stderr, status, lit)
+    return text, "; ".join([cause, *which_lit(stderr, lit)])
+
+
+def which_lit(stderr: str, lit: LitCommand) -> list[str]:
+    """A config among the sources raises under any lit but its build's."""
+    if not (lit.tried_first and _RAISED.search(stderr)):
+        return []
+    used = f"this is {lit.script}, after trying {lit.tried_first}"
+    return [f"if it needs its build's lit, give --build-dir or --lit ({used})"]
+
+
+def _explain(stderr: str, status: int, lit: LitCommand) -> tuple[str, str]:
     if lit.is_pytest:
         return stderr, f"a worker ended with status {status} as it collected; see its text above"
     if own := _OWN_MESSAGE.search(stderr):

@@ -95,9 +95,10 @@ def _gpus(start: Start) -> list[_Gpu]:
     for capacity in start.plan.capacities:
         change = start.health.get(capacity.gpu)
         health = change.health if change else Health.STARTING
-        gpus[capacity.gpu] = _Gpu(capacity.gpu, health, capacity.slots)
+        if change or capacity.gpu.gpu not in start.nodes[capacity.gpu.node].spares:
+            gpus[capacity.gpu] = _Gpu(capacity.gpu, health, capacity.slots)
     for attempt in start.running.values():
-        if (gpu := gpus.get(attempt.gpu)) and not attempt.is_check:
+        for gpu in () if attempt.is_check else filter(None, map(gpus.get, attempt.cards)):
             gpu.busy = min(gpu.slots, gpu.busy + (attempt.slot_since is not None))
             gpu.oldest = gpu.oldest or attempt
     return list(gpus.values())

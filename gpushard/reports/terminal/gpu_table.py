@@ -11,6 +11,7 @@ from rich.text import Text
 
 from gpushard.devices.inventory import Inventory, OpenGpu
 from gpushard.devices.selection import Selection
+from gpushard.devices.sharing import Occupants
 from gpushard.devices.telemetry import Telemetry
 from gpushard.reports.wording import printable_line
 from gpushard.store.cards import Card
@@ -19,14 +20,28 @@ _PIPED_WIDTH = 1000  # So that a log holds each row on one line.
 
 
 def gpus_as_json(
-    inventory: Inventory, selection: Selection, sensors: Mapping[int, Telemetry]
+    inventory: Inventory,
+    selection: Selection,
+    sensors: Mapping[int, Telemetry],
+    occupants: Occupants,
 ) -> str:
     document = {
-        "gpus": [_record(gpu, selection, sensors) for gpu in inventory.gpus],
+        "gpus": [
+            {**_record(gpu, selection, sensors), "users": _users(occupants, gpu)}
+            for gpu in inventory.gpus
+        ],
         "unopened": [{"label": gpu.label, "reason": gpu.reason} for gpu in inventory.closed],
         "problem": selection.shortfall,
     }
     return json.dumps(document, indent=2)
+
+
+def _users(occupants: Occupants, gpu: OpenGpu) -> list[dict[str, object]]:
+    found = ((one, *one.identity()) for one in occupants.get(gpu.index, ()))
+    return [
+        {"pid": one.pid or None, "user": user, "program": program, "state": one.state}
+        for one, user, program in found
+    ]
 
 
 def _record(
@@ -54,12 +69,16 @@ def print_gpus(
     inventory: Inventory,
     selection: Selection,
     sensors: Mapping[int, Telemetry],
+    occupants: Occupants,
     runtime_version: str | None,
 ) -> None:
     console = _console()
     if inventory.gpus:
         rows = [_row(gpu, selection, sensors) for gpu in inventory.gpus]
         console.print(_table(rows, console.width))
+    for index, found in occupants.items():
+        if found:
+            console.print(_text(f"On GPU {index}: {', '.join(map(str, found))}"))
     for gpu in inventory.closed:
         console.print(_text(f"Cannot open {gpu.label}: {gpu.reason}", "dim"))
     for note in inventory.notes:
@@ -68,6 +87,8 @@ def print_gpus(
         console.print(_text(f"A run would stop: {selection.shortfall}", "red"))
     elif inventory.is_empty:
         console.print("No GPU found. A run would use one pool, without a GPU.")
+    elif not selection.selected and any(occupants.values()):
+        console.print("A run would wait for the GPUs that are reserved.")
     else:
         total = len(inventory.gpus)
         runtime = f", with {runtime_version}" if runtime_version else ""

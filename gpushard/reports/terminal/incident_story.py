@@ -83,6 +83,8 @@ def _news(log: RunLog, record: Record) -> tuple[Incident | None, str | None]:
         case decisions.IncidentLocated():
             incident = log.incident(record.incident)
             return incident, f"the evidence now points to {_card(incident)}"
+        case decisions.IncidentShared():
+            return log.incident(record.incident), "another run is there too, and may be the cause"
         case decisions.ResetCounted() if len(log.incident(record.incident).resets) > 1:
             incident = log.incident(record.incident)
             return incident, f"another reset, {len(incident.resets)} so far"
@@ -138,7 +140,11 @@ def _health_news(outage: Outage, health: Health) -> str | None:
     if health is Health.QUARANTINED and alike == _TOLD_ONE_BY_ONE + 1:
         return "more GPUs are quarantined; summary.json will list them"
     if health is Health.RETIRED and alike == 1:
-        return f"the node {incident.host} takes no more tests"
+        changes = (
+            change for key, change in outage.start.health.items() if key.node == incident.node
+        )
+        is_alone = any(change.health is Health.IN_SERVICE for change in changes)
+        return f"{name if is_alone else f'the node {incident.host}'} takes no more tests"
     if health is Health.IN_SERVICE and outage.ended == outage.start.last_seconds:
         return _return_news(incident, outage, name)
     return None

@@ -10,6 +10,7 @@ from gpushard.model import decisions, events
 from gpushard.model.suite import TestId
 from gpushard.reports.terminal import incident_story, run_lines
 from gpushard.reports.terminal.console import STDERR, STDOUT, Console, silence
+from gpushard.reports.wording import printable_line
 from gpushard.store.run_log import RunLog
 
 if TYPE_CHECKING:
@@ -25,6 +26,8 @@ class Narrator:
         self._log = log
         self._console = console
         self._warnings: set[str] = set()
+        self._held_notes: list[str] = []
+        self._waiting = ""
         self._has_shown_a_pool = False
         self._view: LiveView | None = None
         self._refresh_at = 0.0
@@ -34,12 +37,16 @@ class Narrator:
             case events.AttemptEnded():
                 pass
             case events.NodeReady():
+                self._waiting = ""
                 for note in record.notes:
-                    self._once(note)
+                    (self._once if "warning: " in note else self.note)(note)
+            case events.NodeWaiting() if record.text != self._waiting:
+                self._waiting = record.text
+                self._console.say(printable_line(record.text))
             case events.NodeWarned() | decisions.Warned():
                 self._once(f"warning: {record.text}")
             case decisions.Noted() if not run_lines.is_quiet(self._log):
-                self._once(f"note: {record.text}")
+                self.note(f"note: {record.text}")
             case events.PoolLoaded() if self._has_shown_a_pool:
                 pass  # Every pool's configs say the same.
             case events.PoolLoaded() | events.PoolPrinted():
@@ -49,6 +56,18 @@ class Narrator:
             case _ if isinstance(record, decisions.Decision):
                 for line in incident_story.live_lines(self._log, record):
                     self._console.say(line)
+
+    def note(self, line: str) -> None:
+        """Under `gpushard-lit` it waits for the plan, and a small run that goes well drops it."""
+        is_lit = self._log.starts[-1].record.settings.jobs.follow_lit
+        if is_lit and (self._log.plan is None or run_lines.is_at_a_desk(self._log)):
+            self._held_notes.append(line)
+        else:
+            self._once(line)
+
+    def _say_held_notes(self) -> None:
+        while self._held_notes and not run_lines.is_at_a_desk(self._log):
+            self._once(self._held_notes.pop(0))
 
     def tend(self, now: float) -> float:
         """Returns when it next has something to do."""
@@ -63,10 +82,11 @@ class Narrator:
         quiet = time.monotonic() - self._console.last_line_at
         if quiet < _HEARTBEAT_SECONDS:
             return now + _HEARTBEAT_SECONDS - quiet
-        self._console.say(run_lines.heartbeat(self._log, now))
+        self._console.say(printable_line(self._waiting) or run_lines.heartbeat(self._log, now))
         return now + _HEARTBEAT_SECONDS
 
     def open_view(self, expected_seconds: Mapping[TestId, float]) -> None:
+        self._say_held_notes()
         # A terminal that cannot draw gets the heartbeat.
         if self._console.is_terminal and os.environ.get("TERM") not in ("dumb", "unknown"):
             from gpushard.reports.live.view import LiveView
@@ -80,6 +100,7 @@ class Narrator:
                 self._view.close()
             self._view = None
             self._console.scroll_above(None)
+        self._say_held_notes()
 
     def _once(self, line: str) -> None:
         if line not in self._warnings:

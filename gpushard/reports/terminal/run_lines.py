@@ -1,5 +1,6 @@
 """gpushard's own lines at the start and the end of a run, and while it is quiet."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from gpushard.model.decisions import Health, Stopped, Verdict
@@ -7,9 +8,10 @@ from gpushard.model.events import NodeReady
 from gpushard.model.gpus import UNPINNED, GpuKey
 from gpushard.model.records import Capacity
 from gpushard.reports.lit import lit_arguments
-from gpushard.reports.wording import gpu_name
+from gpushard.reports.wording import counted, gpu_name
 from gpushard.store.run_log import RunLog
 
+_MOST_TESTS_AT_A_DESK = 50
 _SELECTING_PREFIXES = ("LIT_OPTS", "LIT_FILTER", "LIT_NUM_", "LIT_RUN_", "LIT_XFAIL", "LIT_UNSUPP")
 
 
@@ -52,7 +54,7 @@ def inherited_filters(variables: Mapping[str, str]) -> list[str]:
 def opening(log: RunLog, notes: Sequence[str]) -> list[str]:
     start, plan = log.starts[-1], log.plan
     assert plan is not None
-    if is_quiet(log):
+    if is_quiet(log) or is_at_a_desk(log):
         return []
     found, lit = len(plan.manifest.tests), start.record.settings.lit
     lines = [
@@ -61,6 +63,8 @@ def opening(log: RunLog, notes: Sequence[str]) -> list[str]:
         *(f"note: {note}" for note in notes),
         f"{found} test{'s' * (found != 1)} found, {len(plan.selected)} selected{_left_out(log)}",
     ]
+    for width, count in sorted(Counter(plan.widths.values()).items()):
+        lines.append(f"{count} of them need{'s' * (count == 1)} {width} GPUs")
     if len(log.starts) > 1:
         changed = f", {len(plan.reopened)} of them again because their file has changed"
         lines.append(
@@ -135,6 +139,27 @@ def ends_in_silence(log: RunLog, stopped: Stopped) -> bool:
     """Under lit's `-q`, a run that went well ends with no line of ours."""
     went_well = stopped.verdict is Verdict.PASSED and not (log.incidents or log.unfinished())
     return is_quiet(log) and went_well and not _tested_nothing(log)
+
+
+def is_at_a_desk(log: RunLog) -> bool:
+    """A small run of `gpushard-lit`, in which nothing but tests has gone wrong so far."""
+    plan, is_lit = log.plan, log.starts[-1].record.settings.jobs.follow_lit
+    if not (is_lit and plan and len(log.starts) == 1) or plan.skipped or plan.elsewhere:
+        return False
+    is_orderly = log.stopped is None or log.stopped.exit_code in (0, 1)
+    is_well = is_orderly and not (log.incidents or _tested_nothing(log))
+    return is_well and len(plan.selected) <= _MOST_TESTS_AT_A_DESK
+
+
+def in_brief(log: RunLog) -> str:
+    """What `opening` and `counts` say of a larger run."""
+    start, plan = log.starts[-1], log.plan
+    assert plan is not None
+    used = sorted({card for attempt in start.attempts.values() for card in attempt.cards})
+    where = ", ".join(pool_name(start.nodes, card) for card in used if card.gpu != UNPINNED)
+    lit = f"lit {plan.manifest.lit_release} ({start.record.settings.lit.program})"
+    tests = f"{len(log.finals)} of {counted(len(plan.manifest.tests), 'test')}"
+    return f"{tests}{f' on {where}' * bool(where)}, by {lit}"
 
 
 def is_quiet(log: RunLog) -> bool:

@@ -90,8 +90,8 @@ def _slot_use(work: Workload, seconds: float) -> dict[GpuKey, float]:
     slots = {capacity.gpu: capacity.slots for capacity in work.plan.capacities if capacity.slots}
     busy = dict.fromkeys(slots, 0.0)
     for attempt, whole in zip(work.attempts, work.durations, strict=True):
-        if attempt.gpu in busy:
-            busy[attempt.gpu] += attempt.slot_seconds if work.on_demand else whole
+        for card in busy.keys() & attempt.cards:
+            busy[card] += attempt.slot_seconds if work.on_demand else whole
     return {key: min(1.0, busy[key] / (slots[key] * seconds)) for key in slots}
 
 

@@ -15,9 +15,7 @@ class Workload:
         self.workers = plan.total_workers or max(1, sum(c.workers for c in plan.capacities))
         self.slots = min(self.workers, max(1, sum(c.slots for c in plan.capacities)))
         self.longest_seconds = max(self.durations, default=0.0)
-        self.slot_work = sum(
-            map(self.slot_seconds, self.attempts) if self.on_demand else self.durations
-        )
+        self.slot_work = sum(map(self.slot_seconds, self.attempts))
 
     @property
     def bound_seconds(self) -> float:
@@ -25,4 +23,5 @@ class Workload:
         return max(self.slot_work / self.slots, self.longest_seconds)
 
     def slot_seconds(self, attempt: Attempt) -> float:
-        return attempt.slot_seconds if self.on_demand else attempt.seconds
+        seconds = attempt.slot_seconds if self.on_demand else attempt.seconds
+        return seconds * (1 + len(attempt.peers))

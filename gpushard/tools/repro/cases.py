@@ -69,7 +69,9 @@ def _beside(attempt: Attempt, moment: float) -> list[TestId]:
     others = [
         other
         for other in start.attempts.values()
-        if other.gpu == attempt.gpu and other.test != attempt.test and shared_seconds(other) > 0
+        if {*other.cards} & {*attempt.cards}
+        and other.test != attempt.test
+        and shared_seconds(other) > 0
     ]
     others.sort(key=lambda o: (o.began <= moment <= o.until, shared_seconds(o)), reverse=True)
     capacities = start.plan.capacities if start.plan else []

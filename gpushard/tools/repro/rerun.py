@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from gpushard.core.same_suite import plan_differences
-from gpushard.model.errors import InputError
+from gpushard.model.errors import InfrastructureError, InputError
 from gpushard.model.gpus import GpuKey
 from gpushard.model.suite import TestId
 from gpushard.reports.wording import counted, duration, gpu_name, printable_line, printable_text
@@ -34,6 +34,7 @@ class Wish:
 def rerun(session: Session, log: RunLog, wish: Wish) -> int:
     assert log.plan is not None
     gpu, lit = _choose_gpu(session, log), session.settings.lit
+    widths = {log.name(test): width for test, width in log.plan.widths.items()}
     arch = session.ready.gpus[0].arch if session.ready.gpus else None
     variables, other_variables = sift_variables(
         log.planned_start.record.variables, os.environ, same_arch=arch == log.plan.arch
@@ -46,7 +47,7 @@ def rerun(session: Session, log: RunLog, wish: Wish) -> int:
             f"not used, since a stored argument could run or write things: "
             f"{shlex.join(wish.withheld)}; give those that you trust with --{lit.name}-args"
         )
-    session.load([gpu])
+    session.load(session.pools if widths else [gpu])
     session.say_warnings()
     differences = [*_differences(session, log, arch), *other_variables]
     if differences:
@@ -54,8 +55,15 @@ def rerun(session: Session, log: RunLog, wish: Wish) -> int:
     for difference in differences:
         session.say(f"  {difference}")
     groups = list(_groups(session, log, wish))
+    names = {test: session.manifest.name(test) for group in groups for test in group}
+    wide = {test: widths[name] for test, name in names.items() if name in widths}
+    for test in (test for test, width in wide.items() if width > len(session.pools)):
+        raise InfrastructureError(
+            f"{printable_line(names[test])} needs {wide[test]} GPUs, and too few are usable here; "
+            "use a larger machine, or name other tests"
+        )
     try:
-        return _repeat(session, groups, wish.repeat)
+        return _repeat(session, groups, wish.repeat, gpu, wide)
     except GpuTrouble as incident:
         for execution in session.running.values():
             session.say(f"running at the time: {session.manifest.name(execution.test)}")
@@ -64,10 +72,10 @@ def rerun(session: Session, log: RunLog, wish: Wish) -> int:
 
 
 def _choose_gpu(session: Session, log: RunLog) -> GpuKey:
-    """The card that faulted, if this is its machine."""
+    """The card that faulted, if this is its machine, else the idlest."""
     faulted = {incident.card.id for incident in log.incidents if incident.card}
     indices = [gpu.index for gpu in session.ready.gpus if gpu.id in faulted]
-    return next((pool for pool in session.pools if pool.gpu in indices), session.pools[0])
+    return min(session.pools, key=lambda p: (p.gpu not in indices, p.gpu in session.ready.spares))
 
 
 def _differences(session: Session, log: RunLog, arch: str | None) -> Iterator[str]:
@@ -111,12 +119,18 @@ def _groups(session: Session, log: RunLog, wish: Wish) -> Iterator[dict[TestId, 
         yield {here[member]: member in names for member in members}
 
 
-def _repeat(session: Session, groups: Sequence[dict[TestId, bool]], repeat: int) -> int:
+def _repeat(
+    session: Session,
+    groups: Sequence[dict[TestId, bool]],
+    repeat: int,
+    gpu: GpuKey,
+    wide: dict[TestId, int],
+) -> int:
     failed: Counter[TestId] = Counter()
     unsupported = []
     for number in range(1, repeat + 1) if repeat else itertools.count(1):
         for group in groups:
-            session.submit(list(group), len(group))
+            session.submit(list(group), len(group), None if wide.keys() & group else gpu, wide)
             while execution := session.next_result():
                 _show(session, execution, "" if repeat == 1 else f"round {number}, ")
                 failed.update([execution.test] * execution.result.failed)

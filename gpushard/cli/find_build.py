@@ -1,0 +1,87 @@
+"""Finds the build tree that a test's path belongs to, be it in that tree or among its sources."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+LITS_IN_A_TREE = ("external/llvm-project/llvm/bin/llvm-lit", "bin/llvm-lit")
+
+_CACHE = "CMakeCache.txt"
+_MAPPED_CONFIG = re.compile(r"""^map_config\(r?["']([^"']+)["']""", re.M)
+_SOURCE_ROOT = re.compile(r"^CMAKE_HOME_DIRECTORY:INTERNAL=(.+?)\r?$", re.M)
+_MOST_NEIGHBOURS = 500
+
+
+def enclosing_build() -> str | None:
+    here = Path.cwd()
+    return next((str(above) for above in (here, *here.parents) if (above / _CACHE).exists()), None)
+
+
+def builds_for(words: Sequence[str], usual: str | None) -> list[Path]:
+    """Those to try, best first. Some of `words` are paths, and `usual` is the default tree."""
+    paths = [Path(word).resolve() for word in words if word[:1] != "-" and _is_a_place(word)]
+    first = [Path(usual).resolve()] if usual else []
+    for path in paths[-1:]:  # An option's value may be a path too, and those come first.
+        inside = [above for above in (path, *path.parents) if _is_a_build(above)]
+        nearby = [build for build in (*first, *_nearby_builds(path)) if _builds(build, path)]
+        return list(dict.fromkeys([*inside, *nearby, *first]))
+    return first
+
+
+def _is_a_place(word: str) -> bool:
+    """lit finds `build/test/a.mlir` in the source tree."""
+    return os.path.exists(word) or os.path.isdir(os.path.dirname(word))
+
+
+def _is_a_build(directory: Path) -> bool:
+    return any(os.path.isfile(directory / name) for name in (_CACHE, *LITS_IN_A_TREE))
+
+
+def _nearby_builds(path: Path) -> Iterator[Path]:
+    """Beside each directory above it, or one step further below a `build*`. Newest first."""
+    for above in path.parents:
+        places = _directories_in(above)
+        places += [d for place in places if _is_named_build(place) for d in _directories_in(place)]
+        yield from sorted(filter(_is_a_build, places), key=_last_built, reverse=True)
+
+
+def _directories_in(directory: Path) -> list[Path]:
+    with suppress(OSError), os.scandir(directory) as entries:
+        found = [Path(entry) for entry in entries if entry.is_dir()]
+        return sorted(found, key=lambda place: not _is_named_build(place))[:_MOST_NEIGHBOURS]
+    return []
+
+
+def _is_named_build(directory: Path) -> bool:
+    return "build" in directory.name.lower()
+
+
+def _last_built(build: Path) -> float:
+    return max(os.path.getmtime(p) for p in (build, build / ".ninja_log") if os.path.exists(p))
+
+
+def _builds(build: Path, source: Path) -> bool:
+    """By what its lit and CMake's cache say. A tree that says nothing must lie in the sources.
+
+    It must be the user's own, or that of the sources' owner: its lit is about to be executed.
+    """
+    with suppress(OSError):
+        if build.stat().st_uid not in (os.getuid(), source.stat().st_uid):
+            return False
+    roots = [
+        (script.parent / config).resolve().parent
+        for script in (build / name for name in LITS_IN_A_TREE)
+        for config in _MAPPED_CONFIG.findall(_text(script))
+    ]
+    roots += (Path(root).resolve() for root in _SOURCE_ROOT.findall(_text(build / _CACHE)))
+    if not roots and _is_named_build(build):
+        roots = [build.parent]
+    return any(map(source.is_relative_to, roots))
+
+
+def _text(path: Path) -> str:
+    with suppress(OSError):
+        return path.read_text(errors="replace")
+    return ""

@@ -1,0 +1,104 @@
+"""Spare cards, and other runs on the node."""
+
+import pytest
+
+from gpushard.model import commands, decisions, events
+from gpushard.model.events import ProbeOutcome
+from gpushard.model.gpus import GpuKey
+from tests.core.desk import Desk, convicted, suspects
+
+
+def touched(desk):
+    return {action.gpu.gpu for action in desk.of((commands.StartPool, commands.StartProbe))}
+
+
+def told(desk):
+    last = desk.of(commands.TakeTurns)[-1]
+    return {word for word in ("wants_turn", "is_paused") if getattr(last, word)}
+
+
+class TestSpares:
+    @pytest.mark.parametrize(
+        ("tests", "widths", "cards"), [(1, {}, 1), (2, {}, 2), (9, {}, 4), (1, {0: 2}, 2)]
+    )
+    def test_a_run_takes_the_cards_that_it_has_tests_for(self, tests, widths, cards):
+        desk = Desk(tests, gpus=4, spares=True, widths=widths)
+        desk.passes()
+        assert (touched(desk), desk.stopped.exit_code) == ({*range(cards)}, 0)
+
+    def test_a_fault_brings_them_all_in(self):
+        desk = Desk(1, gpus=3, spares=True)
+        desk.hangs(0)
+        desk.wait(1)
+        assert touched(desk) == {0, 1, 2} and desk.gpu_of(0) != 0
+
+    def test_one_that_another_run_has_reserved_is_replaced(self):
+        desk = Desk(2, gpus=3, spares=True)
+        desk.send(events.CardReserved(GpuKey(0, 1)))
+        desk.passes()
+        assert (desk.health(1), desk.stopped.exit_code) == ("retired", 0)
+        assert 2 in touched(desk) and not desk.of(decisions.IncidentOpened)
+
+
+class TestTurns:
+    def test_in_anothers_turn_our_tests_finish_and_no_more_start(self):
+        desk = Desk(3)
+        desk.sees_neighbour(0, is_their_turn=True)
+        assert not desk.of(commands.TakeTurns)
+        desk.ends(0)
+        desk.wait(60)
+        assert not desk.running and told(desk) == {"is_paused"}
+        desk.sees_neighbour(0)
+        assert list(desk.running) == [1] and not told(desk)
+
+    def test_a_suspect_of_a_shared_fault_waits_until_the_other_has_paused(self):
+        desk = Desk(1)
+        desk.sees_neighbour(0)
+        desk.hangs(0)
+        desk.wait(3)
+        assert suspects(desk) == [0] and not desk.running and told(desk) == {"wants_turn"}
+        desk.sees_neighbour()
+        desk.wait(1)
+        assert 0 in desk.running
+
+    def test_the_turn_ends_with_the_trial(self):
+        desk = Desk(20)
+        desk.sees_neighbour(0)
+        desk.hangs(0)
+        desk.sees_neighbour()
+        desk.wait(1)
+        desk.passes(until=lambda: 0 in desk.finals)
+        assert not told(desk) and not desk.stopped
+
+    def test_faults_beside_another_run_never_convict(self):
+        desk = Desk(1, max_incidents=0)
+        desk.sees_neighbour(0)
+        for _ in range(6):
+            desk.hangs(0)
+            desk.wait(11)
+        desk.passes()
+        assert not convicted(desk) and desk.stopped.exit_code == 0
+
+    def test_two_more_in_our_own_turn_do(self):
+        desk = Desk(1)
+        desk.sees_neighbour(0)
+        desk.hangs(0)
+        desk.sees_neighbour()
+        for _ in range(2):
+            desk.wait(1)
+            desk.hangs(0)
+        assert convicted(desk) == [0]
+
+    def test_a_run_on_another_card_explains_no_hang_of_ours(self):
+        desk = Desk(1)
+        desk.sees_neighbour(1)
+        desk.hangs(0)
+        assert not desk.of(decisions.IncidentShared) and 0 in desk.running
+
+    def test_a_card_that_stays_out_beside_another_run_is_not_blamed(self):
+        desk = Desk(1, recovery_timeout=20)
+        desk.sees_neighbour(0)
+        desk.probes[0] = ProbeOutcome.UNHEALTHY
+        desk.hangs(0)
+        desk.wait(30)
+        assert (desk.health(0), desk.stopped.exit_code) == ("retired", 75)
