@@ -31,6 +31,7 @@ BENCHMARKS: dict[str, Benchmark] = {
     benchmark.__name__.replace("_", "-"): benchmark
     for benchmark in (
         scheduling.durations,
+        scheduling.several_gpus,
         scheduling.gpu_tool,
         overhead.trivial,
         overhead.one_test,

@@ -1,6 +1,8 @@
 """How close a run comes to the lower bound, and how far `--gpu-tool` moves the bound."""
 
+import random
 from collections.abc import Iterator
+from itertools import accumulate
 
 from benchmarks.framework import Bench, Figure, Target, interleaved, ratios, require
 from benchmarks.rig import Rig, Run, seconds_of
@@ -44,6 +46,39 @@ def durations(bench: Bench) -> Iterator[Figure]:
         yield Figure(f"{name} / the bound", [run.seconds / bound for run in samples], "x", target)
     first, static = (seconds_of(runs[n]) for n in ("gpushard, first run ever", "static shards"))
     yield Figure("first run ever / static shards", ratios(first, static), "x", Target("at most", 1))
+
+
+def several_gpus(bench: Bench) -> Iterator[Figure]:
+    """The same with history, where a tenth of the tests need two GPUs, and five need four."""
+    gpus, jobs, scale = 4, 8, bench.size(0.25, 0.02)
+    chosen = list(bench.durations.items())[:: bench.size(1, 4)]
+    widths = ([4] * 5 + [2] * (len(chosen) // 10) + [1] * len(chosen))[: len(chosen)]
+    random.Random(0).shuffle(widths)
+    rig, work = Rig(bench.directory, gpus), 0.0
+    for (label, seconds), width in zip(chosen, widths, strict=True):
+        rig.add(f"needs-{width}/{label}", _on_gpu_for(seconds * scale))
+        work += width * seconds * scale
+    bound = max(work / (gpus * jobs), *(seconds * scale for _, seconds in chosen))
+
+    def run() -> Run:
+        done = rig.gpushard(jobs, "--multi-gpu=2:needs-2/", "--multi-gpu=4:needs-4/")
+        is_right = (u.label.startswith(f"needs-{len(u.visible)}/") for u in done.record.uses)
+        require(all(is_right), "a test saw the wrong number of GPUs")
+        return done
+
+    run()
+    (runs,) = interleaved(bench.repeats, {"gpushard, with history": run}).values()
+    yield Figure(f"the bound for {len(chosen)} tests", [bound], "s")
+    over = [each.seconds / bound for each in runs]
+    yield Figure("gpushard, with history / the bound", over, "x", Target("at most", 1.15))
+    peaks = [max(_most_tests_on(gpu, each) for gpu in range(gpus)) for each in runs]
+    yield Figure("most tests on a GPU", peaks, target=Target("at most", jobs, every_time=True))
+
+
+def _most_tests_on(gpu: int, run: Run) -> int:
+    uses = [use for use in run.record.uses if gpu in use.visible]
+    steps = sorted(step for use in uses for step in ((use.start, 1), (use.end, -1)))
+    return max(accumulate(change for _, change in steps))
 
 
 def gpu_tool(bench: Bench) -> Iterator[Figure]:
