@@ -10,7 +10,7 @@ def find_widths(
     manifest: Manifest, rules: Sequence[tuple[int, str]]
 ) -> tuple[dict[TestId, int], list[str]]:
     """Of the tests that need several, where the largest wish wins; and the unmatched patterns."""
-    widths = {test: entry.gpus for test, entry in enumerate(manifest.tests) if entry.gpus > 1}
+    widths = dict(manifest.widths)
     unmatched = []
     for width, pattern in rules:
         search = re.compile(pattern).search

@@ -127,7 +127,7 @@ class _Reporter:
         entries = manifest["tests"]
         entries.reverse()
         while entries:  # Each test takes the memory that the last entry gave back.
-            suite, path, file, _timeout, _group, previous, is_shard, _gpus = entries.pop()
+            suite, path, file, _timeout, _group, previous, is_shard = entries.pop()
             path = tuple(map(sys.intern, path[:-1])) + tuple(path[-1:])
             test = lit.Test.Test(suites[suite], path, suites[suite].config, file)
             test.previous_elapsed, test.previous_failure = abs(previous), previous < 0

@@ -81,16 +81,7 @@ class Collection:
                 }
             ],
             "tests": [
-                [
-                    0,
-                    _path(item.nodeid),
-                    _file(item, root),
-                    core_timeout(item),
-                    group,
-                    0,
-                    False,
-                    _gpus(item),
-                ]
+                [0, _path(item.nodeid), _file(item, root), core_timeout(item), group]
                 for item, group in zip(self.items, groups)
             ],
             "parameters": {},
@@ -99,6 +90,7 @@ class Collection:
             "warnings": 0,
             "config_digests": {each.nodeid: each.outcome for each in self._troubles},
             "collection": self._for_the_reporter(session),
+            "widths": {n: count for n, count in enumerate(map(_gpus, self.items)) if count > 1},
         }
 
     def _for_the_reporter(self, session: Any) -> str:

@@ -29,8 +29,6 @@ class Test(Struct, frozen=True, array_like=True, gc=False):
     """From `.lit_test_times.txt`: negative after a failure, 0 where unknown."""
     is_shard: bool = False
     """A GoogleTest shard, which reports list only through its cases."""
-    gpus: int = 1
-    """From pytest's `gpus` mark."""
 
 
 class Manifest(Struct, frozen=True):
@@ -51,6 +49,8 @@ class Manifest(Struct, frozen=True):
     """Its one suite then has no name, and its tests' names are their node ids."""
     collection: str = ""
     """What else pytest's collection found. Only the reporter reads it."""
+    widths: dict[TestId, int] = {}
+    """For each case whose `gpus` mark asks for several, how many."""
 
     @property
     def lit_release(self) -> str:

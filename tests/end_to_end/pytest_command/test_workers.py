@@ -112,7 +112,7 @@ def test_a_conftest_cannot_move_cases_to_another_card(make_project):
 def test_workers_that_collect_different_cases_are_an_error(make_project, gpus, jobs):
     project = make_project(gpus)
     project.cases(
-        "@pytest.mark.parametrize('w', [os.environ['PYTEST_XDIST_WORKER']])\ndef test_a(w): pass"
+        "@pytest.mark.parametrize('w', [0, os.environ['PYTEST_XDIST_WORKER']])\ndef test_a(w): pass"
     )
     run = project.run(jobs=jobs, expect=2)
     assert "test_a[gw0]" in run.stderr and "test_a[gw1]" in run.stderr, run
