@@ -132,7 +132,7 @@ def test_a_cmake_check_target(foreign_python, make_node, make_suite, gpushard, t
 
     run = gpushard("-C", build, "check", program="ninja", node=node)
     assert run.status == 0, run
-    assert f"by lit 18.1.8 ({build}/bin/llvm-lit)\n" in run.stdout
+    assert f"by lit 18.1.8 ({build}/bin/llvm-lit);" in run.stdout
     assert node.record().runs_per_label() == dict.fromkeys(labels, 1)
     assert [node.record().peak_users(gpu) for gpu in (0, 1)] == [2, 2]
 

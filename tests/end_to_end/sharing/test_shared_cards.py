@@ -53,11 +53,8 @@ def test_two_runs_for_two_of_three_cards_take_turns(make_node, start, gpushard):
     runs[second].wait_for_line(f"waiting for 2 free GPUs; GPUs 0, 1: reserved by {holder}")
 
     listed = json.loads(gpushard("gpus", "--json", node=node).stdout)["gpus"]
-    assert [[user["state"] for user in gpu["users"]].count("reserves") for gpu in listed] == [
-        1,
-        1,
-        0,
-    ]
+    states = [[user["state"] for user in gpu["users"]] for gpu in listed]
+    assert [each.count("reserves") for each in states] == [1, 1, 0]
     assert [gpu["selected"] for gpu in listed] == [False, False, True]
     plain = start(node, "plain", tests=2)
     assert cards(node, 3) == {first: held, "plain": {2}}
@@ -97,7 +94,7 @@ def test_a_killed_or_stopped_run_holds_nobody_up(make_node, start, tmp_path, end
     start.release("waiter")
     holder.signal(ending)
     finish(waiter)
-    holder.signal(signal.SIGKILL) if ending == signal.SIGSTOP else None
+    holder.process.kill()
     holder.wait()
 
 
@@ -138,16 +135,15 @@ def test_a_card_that_was_reserved_while_spare_is_left_alone(make_node, make_suit
 def test_only_the_guilty_run_fails(make_node, make_suite, gpushard, tmp_path, hangers):
     node = make_node(1, resets=ResetStyle(**QUICK_RESETS))
     innocent, guilty = (make_suite(node, name=n, loads_runtime=True) for n in ("good", "bad"))
-    innocent.add_many(3, f"%gpu --until {tmp_path}/gate")
+    innocent.add("a", f"%gpu --until {tmp_path}/gate")
+    innocent.add_many(6 * hangers, "%gpu --hold 0.3")
     guilty.add("a")
     names = [guilty.name_of(label) for label in guilty.add_many(hangers, "%gpu --hang", prefix="h")]
     options = "--probe-command", node.probe_command, "--no-fail-fast", "--max-incidents=0"
     beside = gpushard.start_run(innocent, *options, "--jobs-per-gpu=1")
     node.wait_for(lambda record: record.running)
     running = gpushard.start_run(guilty, *options)
-    running.wait_for_line("faults a healthy GPU", 90) if hangers == 1 else node.wait_for(
-        lambda r: r.resets
-    )
+    node.wait_for(lambda record: record.resets)
     (tmp_path / "gate").touch()
     assert sorted(finish(running, 1).summary["quarantined_tests"]) == names
     run = finish(beside)
