@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 LITS_IN_A_TREE = ("external/llvm-project/llvm/bin/llvm-lit", "bin/llvm-lit")
@@ -11,6 +12,7 @@ LITS_IN_A_TREE = ("external/llvm-project/llvm/bin/llvm-lit", "bin/llvm-lit")
 _CACHE = "CMakeCache.txt"
 _MAPPED_CONFIG = re.compile(r"""^map_config\(r?["']([^"']+)["']""", re.M)
 _SOURCE_ROOT = re.compile(r"^CMAKE_HOME_DIRECTORY:INTERNAL=(.+?)\r?$", re.M)
+_TAKES_A_PATH = re.compile(r"-o|--[a-z-]*(output|path|filter|filter-out|xfail|xfail-not)")
 _MOST_NEIGHBOURS = 500
 
 
@@ -20,14 +22,27 @@ def enclosing_build() -> str | None:
 
 
 def builds_for(words: Sequence[str], usual: str | None) -> list[Path]:
-    """Those to try, best first. Some of `words` are paths, and `usual` is the default tree."""
-    paths = [Path(word).resolve() for word in words if word[:1] != "-" and _is_a_place(word)]
+    """Those to try, best first. Some of `words` are test paths, and `usual` is the default tree."""
     first = [Path(usual).resolve()] if usual else []
-    for path in paths[-1:]:  # An option's value may be a path too, and those come first.
-        inside = [above for above in (path, *path.parents) if _is_a_build(above)]
-        nearby = [build for build in (*first, *_nearby_builds(path)) if _builds(build, path)]
-        return list(dict.fromkeys([*inside, *nearby, *first]))
-    return first
+    paths = [
+        Path(word).resolve()
+        for before, word in pairwise(["", *words])
+        if word[:1] != "-" and not _TAKES_A_PATH.fullmatch(before) and _is_a_place(word)
+    ]
+    if not paths:
+        return first
+    path = paths[-1]
+    inside = [above for above in (path, *path.parents) if _is_a_build(above)]
+    nearby = [build for build in (*first, *_nearby_builds(path)) if _builds(build, path)]
+    found = [build for build in (*inside, *nearby) if _is_trusted(build, path)]
+    return list(dict.fromkeys([*found, *first]))
+
+
+def _is_trusted(build: Path, test: Path) -> bool:
+    """Its lit is about to be executed, so it must be the user's, root's, or the tests' owner's."""
+    known = next(filter(os.path.exists, (test, *test.parents)))
+    scripts = filter(os.path.exists, (build / name for name in LITS_IN_A_TREE))
+    return all(script.stat().st_uid in (os.getuid(), 0, known.stat().st_uid) for script in scripts)
 
 
 def _is_a_place(word: str) -> bool:
@@ -63,13 +78,7 @@ def _last_built(build: Path) -> float:
 
 
 def _builds(build: Path, source: Path) -> bool:
-    """By what its lit and CMake's cache say. A tree that says nothing must lie in the sources.
-
-    It must be the user's own, or that of the sources' owner: its lit is about to be executed.
-    """
-    with suppress(OSError):
-        if build.stat().st_uid not in (os.getuid(), source.stat().st_uid):
-            return False
+    """By what its lit and CMake's cache say. A tree that says nothing must lie in the sources."""
     roots = [
         (script.parent / config).resolve().parent
         for script in (build / name for name in LITS_IN_A_TREE)

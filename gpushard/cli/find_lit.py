@@ -26,12 +26,12 @@ def find_lit(stated: str | None, builds: Sequence[Path]) -> LitCommand:
             raise InputError(f"{stated} is not lit's Python script; name the script with --lit")
         return LitCommand(interpreter, os.path.abspath(script), ())
     in_trees = [str(build / path) for build in builds for path in LITS_IN_A_TREE]
-    tried = ", ".join(in_trees) or "the directories around the tests, and found no build tree"
+    tried = f"at {' or '.join(in_trees)}" if in_trees else "in a build tree near the tests"
     for script in chain(in_trees, _installed()):
         if script and os.path.isfile(script) and (interpreter := _interpreter_of(script)):
             missed = "" if script in in_trees else tried
             return LitCommand(interpreter, os.path.abspath(script), (), tried_first=missed)
-    raise InputError(f"cannot find lit on PATH, and tried {tried}; name it with --lit")
+    raise InputError(f"cannot find lit on PATH, nor {tried}; name it with --lit")
 
 
 def _installed() -> Iterator[str | None]:

@@ -40,7 +40,7 @@ class GpuListCommand(click.Command):
 
 
 def gpu_indices(_: object, __: object, value: str | None) -> tuple[int, ...] | int | None:
-    """A number is that of `free:N`."""
+    """The indices that `--gpus` names, or the N of `free:N`."""
     if value is None:
         return None
     if free := re.fullmatch(r"\s*free:0*([1-9][0-9]{0,5})\s*", value, re.IGNORECASE):
@@ -71,7 +71,7 @@ def _multi_gpu(_: object, __: object, values: Sequence[str]) -> tuple[tuple[int,
         try:
             re.compile(match[2])
         except re.error as error:
-            raise InputError(f"--multi-gpu {value!r} has a bad regex ({error}); mend it") from None
+            raise InputError(f"--multi-gpu {value!r} has a bad regex: {error}") from None
         rules.append((int(match[1]), match[2]))
     return tuple(rules)
 
@@ -322,7 +322,8 @@ def settings_from(
 def gpu_request(options: Mapping[str, Any]) -> GpuRequest:
     get = options.get
     indices, free = (None, gpus) if isinstance(gpus := get("gpus"), int) else (gpus, 0)
-    return GpuRequest(indices, get("arch"), get("expect_gpus", 0), PinMode(get("pin", "hip")), free)
+    pin, widest = PinMode(get("pin", "hip")), max((n for n, _ in get("multi_gpu", ())), default=1)
+    return GpuRequest(indices, get("arch"), get("expect_gpus", 0), pin, free, widest)
 
 
 def _launchers(commands: Sequence[str], *, slurm: bool) -> tuple[tuple[str, ...], ...]:

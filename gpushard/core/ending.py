@@ -41,7 +41,8 @@ def _after_the_last_trial(core: Owners, plan: Plan) -> Why:
         count, widest = sum(stranded.values()), max(stranded)
         tests = "1 test needs" if count == 1 else f"{count} tests need"
         need = f"{'up to ' * (len(stranded) > 1)}{widest} GPUs"
-        cause = f"{tests} {need} on one node, and too few are usable; --resume on a larger node"
+        advice = f"--resume on a node that has them, with --gpus free:{widest} if it is shared"
+        cause = f"{tests} {need} on one node, and too few are usable; {advice}"
         return StopReason.NO_GPU_LEFT, cause, _INFRASTRUCTURE
     return StopReason.COMPLETE, "", 0
 

@@ -45,6 +45,7 @@ def plan_differences(first: Planned, second: Planned) -> list[str]:
     return found + (
         manifest_differences(first.manifest, second.manifest)
         or _compare("selected tests", _selected_names(first), _selected_names(second))
+        or _compare("tests under --multi-gpu", _wide_names(first), _wide_names(second))
     )
 
 
@@ -54,6 +55,10 @@ def _test_names(manifest: Manifest) -> list[str]:
 
 def _selected_names(plan: Planned) -> list[str]:
     return [plan.manifest.name(test) for test in (*plan.selected, *plan.elsewhere, *plan.skipped)]
+
+
+def _wide_names(plan: Planned) -> list[str]:
+    return [f"{plan.manifest.name(test)} on {width} GPUs" for test, width in plan.widths.items()]
 
 
 def _pairs(pairs: Iterable[tuple[str, str]]) -> list[str]:

@@ -108,6 +108,9 @@ class Scheduler:
                 core.faults.node_lost(event)
             case events.NeighboursSeen():
                 core.neighbours.note(event)
+                # It has met a fault, of which there may be no sign here.
+                for card in core.cards.on(event.node) if event.is_their_turn else ():
+                    core.ledger.void_waiting(card)
             case events.CardReserved():
                 core.cards.give_way(event.gpu)
             case Plan():
@@ -160,7 +163,8 @@ class Scheduler:
         core = self._core
         core.slots.finish(attempt, event, void=void)
         are_peers_in = all(map(core.cards.is_in_service, attempt.cards[1:]))
-        is_spoiled = core.faults.has_spoiled(attempt) or not are_peers_in
+        is_their_turn = core.neighbours.is_their_turn(attempt.pool.node)
+        is_spoiled = core.faults.has_spoiled(attempt) or is_their_turn or not are_peers_in
         for card in attempt.cards:
             core.checks.resume(card)
         has_no_verdict = attempt.ran_out_of_memory or attempt.was_terminated

@@ -23,7 +23,8 @@ class Tally:
 
     def take_plan(self, plan: Plan) -> None:
         self._left.update(plan.order)
-        self._widths, self._left_by_width = plan.widths, Counter(plan.widths.values())
+        self._widths = {test: width for test, width in plan.widths.items() if test in self._left}
+        self._left_by_width = Counter(self._widths.values())
         if self._policy.fail_fast is None:
             self._max_failures = plan.max_failures or inf
         elif self._policy.fail_fast:

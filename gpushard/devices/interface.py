@@ -17,7 +17,7 @@ class Devices(Protocol):
 
     @property
     def opened(self) -> Sequence[OpenGpu]:
-        """With those that the run leaves out, unless it uses none."""
+        """Every GPU that this process can open, selected or not. Empty if none is selected."""
 
     @property
     def notes(self) -> Sequence[str]:

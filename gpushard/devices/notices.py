@@ -30,9 +30,9 @@ _FLOCK = struct.Struct("hhqqi4x")
 class Purpose(IntEnum):
     USES = 1
     WORKS = 2
-    """Beside `USES`, unless the run has paused."""
+    """Posted together with `USES`, except while the run has paused."""
     RESERVES = 3
-    """Beside `USES`."""
+    """Posted together with `USES` by a run under `--gpus free:N`."""
     WAITS = 4
     WANTS_TURN = 5
 

@@ -1,5 +1,6 @@
 """Who is on each card: other runs by their notices, and other programs as the kernel shows them."""
 
+import os
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
@@ -38,8 +39,8 @@ class Occupant(NamedTuple):
 def find_occupants(
     notices: Mapping[int, Sequence[Notice]], busy: Mapping[int, Collection[int]]
 ) -> dict[int, list[Occupant]]:
-    """`busy` has the processes at work on each card. A run stands for those below it."""
-    runs = {notice.pid for each in notices.values() for notice in each} - {0}
+    """`busy` has the processes at work on each card. A run's children are not listed."""
+    runs = {notice.pid for each in notices.values() for notice in each} - {0} | {os.getpid()}
     theirs = {pid for run in runs for pid in tree.descendants(run)} if any(busy.values()) else ()
     return {
         gpu: [

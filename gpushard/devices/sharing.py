@@ -17,7 +17,8 @@ def choose(
 ) -> list[int]:
     """Idlest first, or none if the run must wait. `since` is its place among those that wait."""
     usable = [gpu for gpu in gpus if not obstacles(request, occupants.get(gpu.index, ()), since)]
-    if len(usable) < (len(gpus) if request.indices else max(1, request.free or request.expect)):
+    fewest = max(request.expect, request.widest if request.widest <= len(gpus) else 1)
+    if len(usable) < (len(gpus) if request.indices else request.free or fewest):
         return []
     if not request.free:
         return sorted((gpu.index for gpu in usable), key=lambda gpu: load(occupants.get(gpu, ())))

@@ -135,7 +135,7 @@ def core_timeout(item: Any) -> float | None:
 
 def _gpus(item: Any) -> Any:
     mark = item.get_closest_marker("gpus")
-    return next(iter((*mark.args, *mark.kwargs.values())), 1) if mark else 1
+    return next(iter((*mark.args, *mark.kwargs.values())), None) if mark else 1
 
 
 def _path(node_id: str) -> list[str]:

@@ -90,6 +90,10 @@ class EndProbe(_Command, frozen=True):
     attempt: AttemptId
 
 
+LONGEST_TURN_SECONDS = 600.0
+"""How long one run may hold up the others on its node."""
+
+
 class TakeTurns(_Command, frozen=True):
     """What to tell the node's other runs."""
 

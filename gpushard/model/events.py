@@ -51,6 +51,14 @@ class CardReserved(_Event, frozen=True):
     gpu: GpuKey
 
 
+class WideTestsFound(_Event, frozen=True):
+    """The tests that need `width` GPUs, by the suite as it loads when it sees that many."""
+
+    node: int
+    width: int
+    names: list[str]
+
+
 class NodeRefused(_Event, frozen=True):
     node: int
     cause: str
@@ -229,6 +237,7 @@ NodeEvent = (
     | NodeWaiting
     | NeighboursSeen
     | CardReserved
+    | WideTestsFound
     | NodeRefused
     | NodeLost
     | NodeWarned

@@ -40,6 +40,8 @@ class GpuRequest(Struct, frozen=True):
     pin: PinMode = PinMode.HIP
     free: int = 0
     """Wait for this many GPUs that nobody is using, and keep other runs off them."""
+    widest: int = 1
+    """The most GPUs that `--multi-gpu` gives a test."""
 
 
 class FaultClass(Enum):

@@ -72,4 +72,4 @@ class Plan:
     """Of every test in a batch, or of none."""
     kept_apart: Mapping[TestId, KeptApart] = field(default_factory=dict)
     widths: Mapping[TestId, int] = field(default_factory=dict)
-    """For each wide test in `order`, how many GPUs it needs."""
+    """For each wide test in `order` or on trial, how many GPUs it needs."""

@@ -54,7 +54,7 @@ class Planned(_Record, frozen=True):
     expected_from_history: int = 0
     """How many of the selected tests had a known duration."""
     widths: dict[TestId, int] = {}
-    """For each selected test that needs several GPUs, how many."""
+    """For each test of the manifest that asks for several GPUs, how many."""
 
 
 class Recalled(_Record, frozen=True):

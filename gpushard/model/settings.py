@@ -93,3 +93,4 @@ class NodeSetup(Struct, frozen=True):
     gpu_tools: tuple[str, ...]
     shard_cores: int
     """The core count that GoogleTest discovery sees, on which the shards' names depend."""
+    multi_gpu: tuple[tuple[int, str], ...] = ()

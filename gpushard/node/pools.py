@@ -111,10 +111,13 @@ class NodePools:
                 pool.close(kill=True)
         number = next(n for n in count(1) if self._wide.get((gpu, n)) not in self._led_by(gpu))
         if (share := self._shares[gpu]) is not None:
+            # Past the ids of the card's own pool, which may add workers for its checks.
             first = share.first + number * (share.count + 2) * share.total
             share = replace(share, first=first, count=1)
         start = partial(self._start, commands.StartPool(gpu, share), peers.gpus)
-        pool = self._wide[gpu, number] = WidePool(gpu, peers, start, self._from_pool)
+        pool = self._wide[gpu, number] = WidePool(
+            gpu, peers, self._setup.multi_gpu, start, self._from_pool
+        )
         return pool
 
     def _from_pool(self, event: events.NodeEvent) -> None:

@@ -13,7 +13,7 @@ from gpushard.devices.notices import NoticeBoard, Purpose
 from gpushard.devices.occupants import find_occupants
 from gpushard.devices.selection import name_gpus
 from gpushard.model import events
-from gpushard.model.commands import TakeTurns
+from gpushard.model.commands import LONGEST_TURN_SECONDS, TakeTurns
 from gpushard.model.errors import InputError
 from gpushard.model.gpus import UNPINNED, GpuRequest, PinMode
 from gpushard.node.interface import Emit
@@ -21,7 +21,8 @@ from gpushard.processes.loop import Loop
 
 _LOOK_SECONDS = 0.25
 _SECONDS_TO_STEP_ASIDE = 0.03
-_LONGEST_TURN_SECONDS = 600.0
+_BEHIND_ALL_SECONDS = 1e9
+"""Added to the time of a run that waits outside the queue, and must still be known as a run."""
 
 
 class Tenancy:
@@ -37,6 +38,8 @@ class Tenancy:
             raise InputError("the GPUs have no device files to lock; set GPUSHARD_LOCK_DIR")
         self._since = round(time.monotonic(), 3)
         self._wants_turn_since = inf
+        self._turns_began: dict[float, float] = {}
+        """For the time of each other run's request, when we first gave way to it."""
         self._is_paused = self._is_closed = False
         self._chosen: list[int] = []
         self._in_use: list[int] = []
@@ -50,17 +53,16 @@ class Tenancy:
         if self._is_closed:
             return
         occupants = self._occupants()
-        indices = [gpu.index for gpu in gpus]
-        self._board.post(
-            Purpose.WAITS, indices * sharing.may_queue(gpus, request, occupants), self._since
-        )
+        delay = 0 if sharing.may_queue(gpus, request, occupants) else _BEHIND_ALL_SECONDS
+        self._board.post(Purpose.WAITS, [gpu.index for gpu in gpus], self._since + delay)
         chosen = sharing.choose(gpus, request, occupants, self._since)
         if gpus and not chosen:
             text = f"waiting for {_wish(request)}; {'; '.join(self._in_the_way(occupants))}"
             self._emit(events.NodeWaiting(self._node, text))
             self._loop.call_later(_LOOK_SECONDS, lambda: self.move_in(on_ready))
             return
-        self._use(chosen if request.free or request.pin is PinMode.NONE else chosen[:1])
+        needs_all = request.free or request.indices or request.expect or request.pin is PinMode.NONE
+        self._use(chosen if needs_all else chosen[:1])
         if (
             sharing.choose(gpus, request, self._occupants(), self._since)[:1] == chosen[:1]
             and not self._conflicts()
@@ -98,12 +100,11 @@ class Tenancy:
         if self._told is None:
             return
         live = [(gpu, n) for gpu, each in self._board.read().items() for n in each if n.is_live]
-        earliest = time.monotonic() - _LONGEST_TURN_SECONDS
-        turns = (n.since for _, n in live if n.purpose is Purpose.WANTS_TURN)
+        turns = sorted({n.since for _, n in live if n.purpose is Purpose.WANTS_TURN})
         seen = events.NeighboursSeen(
             self._node,
             tuple(sorted({gpu for gpu, notice in live if notice.purpose is Purpose.WORKS})),
-            any(earliest < since < self._wants_turn_since for since in turns),
+            any(since < self._wants_turn_since and self._still_lasts(since) for since in turns),
         )
         if seen != self._told:
             self._told = seen
@@ -112,6 +113,10 @@ class Tenancy:
     def close(self) -> None:
         self._is_closed = True
         self._board.close()
+
+    def _still_lasts(self, turn: float) -> bool:
+        now = time.monotonic()
+        return now < self._turns_began.setdefault(turn, now) + LONGEST_TURN_SECONDS
 
     def _tend(self) -> None:
         if self._board.gpus:

@@ -3,7 +3,7 @@
 So its load is part of an attempt, and is void with it. The core knows only the first card's pool.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from msgspec.structs import replace
@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from gpushard.model import commands, events
 from gpushard.model.gpus import GpuKey
 from gpushard.model.suite import Result, TestId
+from gpushard.model.widths import find_widths
 from gpushard.node.interface import Emit
 
 
@@ -23,12 +24,17 @@ class InnerPool(Protocol):
 
 class WidePool:
     def __init__(
-        self, gpu: GpuKey, peers: commands.Peers, start: Callable[[Emit], InnerPool], emit: Emit
+        self,
+        gpu: GpuKey,
+        peers: commands.Peers,
+        rules: Sequence[tuple[int, str]],
+        start: Callable[[Emit], InnerPool],
+        emit: Emit,
     ) -> None:
         self.gpu, self.peers = gpu, peers
         self.attempts: set[events.AttemptId] = set()
         self.is_closed = False
-        self._emit = emit
+        self._rules, self._emit = rules, emit
         self._waiting: dict[events.AttemptId, list[commands.Command]] = {}
         self._own_ids: dict[str, TestId] | None = None
         self._run_ids: dict[TestId, TestId] = {}
@@ -83,6 +89,9 @@ class WidePool:
                 self.flush()
             case events.ManifestSent(manifest=manifest):
                 self._own_ids = {manifest.name(test): test for test in range(len(manifest.tests))}
+                widths, width = find_widths(manifest, self._rules)[0], 1 + len(self.peers.gpus)
+                names = [manifest.name(test) for test in widths if widths[test] == width]
+                self._emit(events.WideTestsFound(self.gpu.node, width, names))
                 for attempt in list(self._waiting):
                     self._emit(events.WorkerCame(attempt))
                     for command in self._waiting.pop(attempt):

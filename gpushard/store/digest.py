@@ -165,7 +165,7 @@ def _incidents(log: RunLog) -> list[PastIncident]:
     work = sum(attempt.slot_seconds for attempt in users)
     earlier: Counter[TestId] = Counter()
     past = []
-    for incident in (incident for incident in log.incidents if not incident.is_anothers):
+    for incident in (incident for incident in log.incidents if not incident.may_be_anothers):
         suspects = list(_suspects(log, incident, sqrt(busy * work), len(users), earlier))
         earlier.update(incident.suspects.keys())
         card = incident.card.id if incident.card else None

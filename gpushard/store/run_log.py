@@ -176,7 +176,7 @@ class Incident:
         return self.start.host(self.node)
 
     @property
-    def is_anothers(self) -> bool:
+    def may_be_anothers(self) -> bool:
         """Another run may have caused it, and nothing here is shown to have."""
         return self.is_shared and self.blame is Blame.UNKNOWN
 

@@ -56,7 +56,9 @@ def remember(log: RunLog, run_dir: Path, console: Console, nodes: Sequence[Node]
         outcomes = []
         for gpu in node.gpus:
             change = start.health_of(GpuKey(node.node, gpu.index))
-            its = [i for i in log.incidents if i.card and i.card.id == gpu.id and not i.is_anothers]
+            its = [
+                i for i in log.incidents if i.card and i.card.id == gpu.id and not i.may_be_anothers
+            ]
             # A conviction may have explained those of earlier starts.
             told = (i for i in its if i.start is start or i.blame is Blame.TEST)
             incidents = [_card_incident(log, incident, run_dir) for incident in told]

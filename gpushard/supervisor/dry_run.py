@@ -30,6 +30,8 @@ def describe_run(settings: Settings) -> int:
             console.say(line)
         if settings.gpus.free:
             console.say(f"note: a run waits for {settings.gpus.free} of these, and uses only those")
+        if settings.gpus.widest > max(1, count := settings.gpus.free or len(ready.gpus)):
+            console.warn(f"--multi-gpu asks for {settings.gpus.widest} GPUs, and a run has {count}")
         for note in allotment.notes:
             console.say(f"note: {note}")
         for share in allotment.capacities:

@@ -149,8 +149,8 @@ class Ending:
             as_it_is = stopped.exit_code == 0 or (is_lit and "[gpushard]" not in stderr)
             self._console.relay(stderr if as_it_is else shorter, STDERR, masked=False)
             if as_it_is and (refusal.status > 0 or stopped.exit_code == 0):
-                for line in which_lit(stderr, self._lit):
-                    self._console.say(f"note: in GPUSHARD_OPTS, {line}", stream=STDERR)
+                if words := "; ".join(which_lit(stderr, self._lit)):
+                    self._console.say(f"note: {words} in GPUSHARD_OPTS", stream=STDERR)
                 return stopped.exit_code
         elif self._reporter.exited is not None:
             for stream, text in self._reporter.exited.texts:

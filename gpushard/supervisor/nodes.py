@@ -51,6 +51,7 @@ def start_nodes(
         probe_command=settings.probe_command,
         gpu_tools=settings.gpu_tools,
         shard_cores=shard_cores,
+        multi_gpu=settings.multi_gpu,
     )
     if settings.launchers:
         return _launch(settings, setup, loop, family, emit)

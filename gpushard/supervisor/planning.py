@@ -11,7 +11,6 @@ from gpushard.core.batching import batches_of
 from gpushard.core.capacity import allot
 from gpushard.core.skipping import find_skipped
 from gpushard.core.spreading import spread
-from gpushard.core.widths import find_widths
 from gpushard.model.errors import InputError
 from gpushard.model.events import NodeReady
 from gpushard.model.gpus import PinMode
@@ -19,6 +18,7 @@ from gpushard.model.plan import Plan
 from gpushard.model.records import Planned, RunStarted
 from gpushard.model.settings import Settings
 from gpushard.model.suite import Manifest, TestId
+from gpushard.model.widths import find_widths
 from gpushard.reports.lit import lit_arguments
 from gpushard.reports.lit.reporter import Selected
 from gpushard.reports.terminal import run_lines
@@ -73,7 +73,12 @@ class Planner:
         elsewhere = self._elsewhere(log, manifest, wanted)
         tests = [test for test in wanted if test not in elsewhere]
 
-        widths = self._widths(manifest, tests, nodes)
+        asked, unmatched = find_widths(manifest, settings.multi_gpu)
+        for pattern in unmatched:
+            self._console.warn(f"--multi-gpu's pattern '{pattern}' matches no test; check it")
+        is_unpinned = settings.gpus.pin is PinMode.NONE
+        seen = min(len(node.gpus) for node in nodes.values()) if is_unpinned else 1
+        widths = {test: width for test, width in asked.items() if width > seen}
         remembered = self._remembered(manifest, tests, arch)
         known = remembered.filled_from(estimates.from_build_tree(manifest, tests))
         self.expected_seconds = estimates.with_guesses(manifest, tests, known.seconds)
@@ -107,7 +112,7 @@ class Planner:
             elsewhere=tuple(sorted(elsewhere)),
             total_workers=allotment.total_workers,
             expected_from_history=len(known.seconds),
-            widths=widths,
+            widths=asked,
         )
         recorder.add(recorder.now(), resume.continue_plan(log, planned))
         for line in run_lines.opening(log, allotment.notes):
@@ -120,6 +125,7 @@ class Planner:
         )
         seconds = self.expected_seconds if is_free else {}
         in_batches = [test for test in left if test not in widths] if manifest.is_pytest else []
+        earlier = resume.earlier_work(log, widths)
         return Plan(
             tests=manifest.tests,
             order=queue,
@@ -130,22 +136,12 @@ class Planner:
             max_failures=selected.max_failures,
             max_time=selected.max_time,
             ignore_failures=selected.ignore_failures,
-            earlier=resume.earlier_work(log),
+            earlier=earlier,
             kept_apart=kept_apart,
             batches=batches_of(manifest, in_batches, seconds, sorts=is_free),
-            widths={test: width for test, width in widths.items() if test not in log.finals},
+            widths={test: widths[test] for test in (*left, *earlier.on_trial) if test in widths},
             expected_seconds=seconds,
         )
-
-    def _widths(
-        self, manifest: Manifest, tests: list[TestId], nodes: Mapping[int, NodeReady]
-    ) -> dict[TestId, int]:
-        widths, unmatched = find_widths(manifest, self._settings.multi_gpu)
-        for pattern in unmatched:
-            self._console.warn(f"--multi-gpu's pattern '{pattern}' matches no test; check it")
-        is_unpinned = self._settings.gpus.pin is PinMode.NONE
-        seen = min(len(node.gpus) for node in nodes.values()) if is_unpinned else 1
-        return {test: widths[test] for test in tests if test in widths and widths[test] > seen}
 
     def _skipped(self, manifest: Manifest, tests: list[TestId]) -> set[TestId]:
         named, unknown = find_skipped(manifest, self._skip_entries)

@@ -1,5 +1,6 @@
 """What a resumed run takes over from its earlier starts."""
 
+from collections.abc import Container
 from functools import cache
 
 from msgspec.structs import replace
@@ -43,7 +44,7 @@ def with_file_digest(log: RunLog, final: Finalized) -> Finalized:
     return replace(final, file_digest=file_digest(log.plan.manifest.source_file(final.test)))
 
 
-def earlier_work(log: RunLog) -> Earlier:
+def earlier_work(log: RunLog, wide_tests: Container[TestId]) -> Earlier:
     """To be asked once the journal has the new plan."""
     assert log.plan is not None
     voided = (attempt for start in log.starts for attempt in start.voided if not attempt.control)
@@ -59,7 +60,7 @@ def earlier_work(log: RunLog) -> Earlier:
         passes=[
             EarlierPass(test, final.attempt.seconds, final.attempt.programs, final.attempt.used_gpu)
             for test, final in log.finals.items()
-            if final.is_plain_pass
+            if final.is_plain_pass and test not in wide_tests
         ],
         failures=sum(final.failed for final in log.finals.values()),
         incident_stops=sum(

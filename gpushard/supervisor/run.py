@@ -177,6 +177,10 @@ class _Supervisor:
         if isinstance(event, events.NodeWaiting):
             self._narrator.tell(event)
             return
+        if isinstance(event, events.WideTestsFound):
+            if warning := run_lines.unplanned_tests(self._log, event):
+                self._receive(events.NodeWarned(event.node, warning))
+            return
         if isinstance(event, events.WorkersDiffer):
             raise workers_differ(event)
         if isinstance(event, events.AttemptEnded) and self._agreement.is_in_doubt:

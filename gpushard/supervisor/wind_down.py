@@ -51,4 +51,4 @@ def wind_down(
         )
 
 
-_ORDERLY = (StopReason.COMPLETE, StopReason.MAX_FAILURES)
+_ORDERLY = (StopReason.COMPLETE, StopReason.MAX_FAILURES, StopReason.NO_GPU_LEFT)

@@ -184,6 +184,7 @@ class Faults:
         is_shared = self._neighbours.are_on(node, names[0] if names else None)
         if is_shared:
             self._incidents.share(incident)
+            self._neighbours.note_shared_fault(node)
         fault = _FaultState(incident, kind, self._agenda.now, present, is_shared)
         self._latest[node] = fault
         for attempt in (*present, *(a for c in cards for a in self._ledger.waiting(c))):

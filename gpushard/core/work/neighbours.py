@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from gpushard.core import limits
 from gpushard.core.agenda import Agenda
-from gpushard.model.commands import TakeTurns
+from gpushard.model.commands import LONGEST_TURN_SECONDS, TakeTurns
 from gpushard.model.events import NeighboursSeen
 from gpushard.model.gpus import UNPINNED, GpuKey
 
@@ -21,6 +21,8 @@ class _Neighbourhood(Struct):
     """For each GPU, when another run last worked on it. Infinite while one does."""
     is_their_turn: bool = False
     our_turn_since: float = inf
+    patient_until: float = inf
+    """When our turn begins although another run has not paused."""
     told: tuple[bool, bool] = (False, False)
 
 
@@ -51,15 +53,24 @@ class Neighbours:
 
     def is_our_turn(self, node: int) -> bool:
         """Others get only a while to pause. A fault beside one that has not is shared."""
-        if not self.are_on(node):
-            return True
-        return self._agenda.has_come(self._nodes[node].our_turn_since + limits.PATIENCE_SECONDS)
+        return not self.are_on(node) or self._agenda.has_come(self._nodes[node].patient_until)
+
+    def note_shared_fault(self, node: int) -> None:
+        """It has cost a reset and shown nothing, so the others get as long again to pause."""
+        state, now = self._nodes[node], self._agenda.now
+        if state.our_turn_since < inf:
+            latest = state.our_turn_since + LONGEST_TURN_SECONDS
+            doubled = min(2 * now - state.our_turn_since, latest)
+            state.patient_until = max(state.patient_until, doubled)
 
     def tell(self, node: int, *, wants_turn: bool, is_paused: bool) -> None:
         state = self._nodes[node]
-        has_turn = wants_turn and not state.is_their_turn
-        state.our_turn_since = min(state.our_turn_since, self._agenda.now) if has_turn else inf
-        self._agenda.has_come(state.our_turn_since + limits.PATIENCE_SECONDS)
+        if state.is_their_turn or not wants_turn:
+            state.our_turn_since = state.patient_until = inf
+        elif state.our_turn_since == inf:
+            state.our_turn_since = self._agenda.now
+            state.patient_until = self._agenda.now + limits.PATIENCE_SECONDS
+            self._agenda.wake_by(state.patient_until)
         if state.told != (wants_turn, is_paused):
             state.told = wants_turn, is_paused
             self._agenda.emit(TakeTurns(GpuKey(node, UNPINNED), wants_turn, is_paused))

@@ -205,8 +205,9 @@ class Slots:
 
     def _stop_waiting(self, attempt: AttemptState) -> None:
         """The clock stands still while a test waits for a slot."""
-        for card in attempt.cards:
-            since = self._rooms[card].waiters.pop(attempt, None)
+        since = self._rooms[attempt.pool].waiters.pop(attempt, None)
+        for peer in attempt.cards[1:]:
+            self._rooms[peer].waiters.pop(attempt, None)
         if since is not None and attempt.phase is Phase.RUNNING:
             attempt.waited += self._agenda.now - since
             attempt.deadline += self._agenda.now - since

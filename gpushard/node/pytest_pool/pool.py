@@ -352,12 +352,12 @@ class PytestPool:
         return faults
 
     def _finish(self) -> None:
-        self._is_finishing = True
         for worker in list(self._workers):
             if worker.is_idle:
                 worker.send("Finish")
             else:
                 self._dismiss(worker)
+        self._is_finishing = True
         if not self._workers:
             self._emit(events.PoolFinished(self._gpu))
 

@@ -33,7 +33,8 @@ def failures(log: RunLog, outcomes: Sequence[Outcome]) -> Html | None:
 
 def _card(log: RunLog, outcome: Outcome, output: str, *, is_open: bool) -> Html:
     attempt = log.finals[outcome.test].attempt
-    facts = f"{duration(outcome.seconds)} · {pool_name(attempt.start, attempt.gpu)}"
+    cards = ", ".join(pool_name(attempt.start, card) for card in attempt.cards)
+    facts = f"{duration(outcome.seconds)} · {cards}"
     if outcome.test in log.convicted and log.guilty_case(outcome.test) in ((), outcome.path):
         facts = f"faults a healthy GPU · {facts}"
     mark = log.failure_marks.get(name_of(log, outcome))

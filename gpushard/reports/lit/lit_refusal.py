@@ -22,8 +22,10 @@ def which_lit(stderr: str, lit: LitCommand) -> list[str]:
     """A config among the sources raises under any lit but its build's."""
     if not (lit.tried_first and _RAISED.search(stderr)):
         return []
-    used = f"this is {lit.script}, after trying {lit.tried_first}"
-    return [f"if it needs its build's lit, give --build-dir or --lit ({used})"]
+    return [
+        f"this is {lit.script}, since no lit was found {lit.tried_first}",
+        "if the config needs its build's lit, give --build-dir or --lit",
+    ]
 
 
 def _explain(stderr: str, status: int, lit: LitCommand) -> tuple[str, str]:

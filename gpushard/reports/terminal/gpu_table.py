@@ -112,7 +112,10 @@ def _row(gpu: OpenGpu, selection: Selection, sensors: Mapping[int, Telemetry]) -
         "Temp": "" if reading.temperature_c is None else f"{reading.temperature_c:.0f} C",
     }
     row = {title: _text(cell, "dim" if reason else "") for title, cell in cells.items()}
-    return {**row, "Used": _text(f"no: {reason}", "yellow") if reason else _text("yes", "green")}
+    return {
+        **row,
+        "Selected": _text(f"no: {reason}", "yellow") if reason else _text("yes", "green"),
+    }
 
 
 def _memory(used: int | None, total: int | None) -> str:
@@ -127,7 +130,7 @@ def _memory(used: int | None, total: int | None) -> str:
 
 def _table(rows: Sequence[dict[str, Text]], width: int) -> Table:
     widths = {title: max(len(row[title]) for row in rows) for title in rows[0]}
-    widths["Used"] = min(widths["Used"], 24)
+    widths["Selected"] = min(widths["Selected"], 24)
     shown = {title: max(size, len(title)) + 2 for title, size in widths.items() if size}
     # In a narrow terminal, keep what a person acts on whole, and drop the rest.
     for title in ("PCI", "Name", "Temp", "Load", "Memory"):
@@ -137,7 +140,10 @@ def _table(rows: Sequence[dict[str, Text]], width: int) -> Table:
     for title in shown:
         justify = title in ("GPU", "Memory", "Load", "Temp")
         table.add_column(
-            title, justify="right" if justify else "left", no_wrap=title != "Used", overflow="fold"
+            title,
+            justify="right" if justify else "left",
+            no_wrap=title != "Selected",
+            overflow="fold",
         )
     for row in rows:
         table.add_row(*(row[title] for title in shown))

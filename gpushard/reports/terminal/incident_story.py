@@ -53,6 +53,9 @@ def live_lines(log: RunLog, record: Record) -> list[str]:
 
 def closing_lines(log: RunLog) -> list[str]:
     lines = [_closing(log, incident) for incident in log.incidents]
+    if shared := [str(incident.id) for incident in log.incidents if incident.may_be_anothers]:
+        which = f"incident{'s' * (len(shared) > 1)} {', '.join(shared)}"
+        lines.append(f"another run on the node may have caused {which}")
     for test in dict.fromkeys(log.convicted):
         if log.plan and (path := log.guilty_case(test)):
             case = log.plan.manifest.full_name(log.plan.manifest.tests[test].suite, path)

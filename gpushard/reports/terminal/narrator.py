@@ -43,6 +43,8 @@ class Narrator:
             case events.NodeWaiting() if record.text != self._waiting:
                 self._waiting = record.text
                 self._console.say(printable_line(record.text))
+            case events.NeighboursSeen(is_their_turn=True):
+                self._once("pausing while another run on the node looks into a GPU fault")
             case events.NodeWarned() | decisions.Warned():
                 self._once(f"warning: {record.text}")
             case decisions.Noted() if not run_lines.is_quiet(self._log):

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from gpushard.model.decisions import Health, Stopped, Verdict
-from gpushard.model.events import NodeReady
+from gpushard.model.events import NodeReady, WideTestsFound
 from gpushard.model.gpus import UNPINNED, GpuKey
 from gpushard.model.records import Capacity
 from gpushard.reports.lit import lit_arguments
-from gpushard.reports.wording import counted, gpu_name
+from gpushard.reports.wording import counted, gpu_name, printable_line
 from gpushard.store.run_log import RunLog
 
 _MOST_TESTS_AT_A_DESK = 50
@@ -63,7 +63,8 @@ def opening(log: RunLog, notes: Sequence[str]) -> list[str]:
         *(f"note: {note}" for note in notes),
         f"{found} test{'s' * (found != 1)} found, {len(plan.selected)} selected{_left_out(log)}",
     ]
-    for width, count in sorted(Counter(plan.widths.values()).items()):
+    widths = Counter(plan.widths[test] for test in plan.selected if test in plan.widths)
+    for width, count in sorted(widths.items()):
         lines.append(f"{count} of them need{'s' * (count == 1)} {width} GPUs")
     if len(log.starts) > 1:
         changed = f", {len(plan.reopened)} of them again because their file has changed"
@@ -139,6 +140,16 @@ def ends_in_silence(log: RunLog, stopped: Stopped) -> bool:
     """Under lit's `-q`, a run that went well ends with no line of ours."""
     went_well = stopped.verdict is Verdict.PASSED and not (log.incidents or log.unfinished())
     return is_quiet(log) and went_well and not _tested_nothing(log)
+
+
+def unplanned_tests(log: RunLog, found: WideTestsFound) -> str | None:
+    assert log.plan is not None
+    if not (names := set(found.names).difference(map(log.name, log.plan.widths))):
+        return None
+    return (
+        f"not run: {counted(len(names), 'test')} found only when {found.width} GPUs are visible, "
+        f"such as '{printable_line(min(names))}'; let the suite list the same tests on one GPU"
+    )
 
 
 def is_at_a_desk(log: RunLog) -> bool:

@@ -34,7 +34,7 @@ class Wish:
 def rerun(session: Session, log: RunLog, wish: Wish) -> int:
     assert log.plan is not None
     gpu, lit = _choose_gpu(session, log), session.settings.lit
-    widths = {log.name(test): width for test, width in log.plan.widths.items()}
+    widths = {log.name(t): log.plan.widths[t] for t in log.plan.selected if t in log.plan.widths}
     arch = session.ready.gpus[0].arch if session.ready.gpus else None
     variables, other_variables = sift_variables(
         log.planned_start.record.variables, os.environ, same_arch=arch == log.plan.arch
@@ -57,11 +57,14 @@ def rerun(session: Session, log: RunLog, wish: Wish) -> int:
     groups = list(_groups(session, log, wish))
     names = {test: session.manifest.name(test) for group in groups for test in group}
     wide = {test: widths[name] for test, name in names.items() if name in widths}
-    for test in (test for test, width in wide.items() if width > len(session.pools)):
+    if too_wide := [test for test, width in wide.items() if width > len(session.pools)]:
+        test = too_wide[0]
         raise InfrastructureError(
             f"{printable_line(names[test])} needs {wide[test]} GPUs, and too few are usable here; "
-            "use a larger machine, or name other tests"
+            "name more with --gpus, use a larger machine, or name other tests"
         )
+    for test, width in wide.items():
+        session.say(f"{names[test]} runs on {width} GPUs instead")
     try:
         return _repeat(session, groups, wish.repeat, gpu, wide)
     except GpuTrouble as incident:

@@ -51,6 +51,20 @@ class TestTurns:
         desk.sees_neighbour(0)
         assert list(desk.running) == [1] and not told(desk)
 
+    @pytest.mark.parametrize("ends_first", [True, False])
+    def test_a_failure_at_anothers_turn_runs_again(self, ends_first):
+        desk = Desk(2)
+        desk.ends(0)
+        if ends_first:
+            desk.ends(1, "FAIL")
+        desk.sees_neighbour(0, is_their_turn=True)
+        if not ends_first:
+            desk.ends(1, "FAIL")
+        desk.wait(5)
+        desk.sees_neighbour(0)
+        desk.passes()
+        assert desk.stopped.exit_code == 0
+
     def test_a_suspect_of_a_shared_fault_waits_until_the_other_has_paused(self):
         desk = Desk(1)
         desk.sees_neighbour(0)
@@ -73,11 +87,20 @@ class TestTurns:
     def test_faults_beside_another_run_never_convict(self):
         desk = Desk(1, max_incidents=0)
         desk.sees_neighbour(0)
-        for _ in range(6):
+        for faults in range(6):
             desk.hangs(0)
-            desk.wait(11)
+            desk.wait(11 * 2**faults)
         desk.passes()
         assert not convicted(desk) and desk.stopped.exit_code == 0
+
+    def test_a_neighbour_that_is_slow_to_pause_costs_few_resets(self):
+        desk = Desk(1)
+        desk.sees_neighbour(0)
+        for _ in range(300):
+            if 0 in desk.running:
+                desk.hangs(0)
+            desk.wait(1)
+        assert len(desk.of(decisions.ResetCounted)) == 6 and not desk.stopped
 
     def test_two_more_in_our_own_turn_do(self):
         desk = Desk(1)

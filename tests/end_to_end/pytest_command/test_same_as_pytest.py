@@ -127,6 +127,14 @@ def test_it_stops_at_a_failure_and_remembers_it(make_project):
     assert re.findall(r"test_a\[(\d)\] [PF]", first.stdout) == [*"20134"]
 
 
+def test_it_stops_at_a_failure_while_another_gpu_is_busy(make_project):
+    project = make_project(2)
+    project.cases("def test_slow():\n    open('began', 'w').close()\n    time.sleep(600)")
+    wait = "while not os.path.exists('began'): time.sleep(0.02)"
+    project.cases(f"def test_ok(): pass\ndef test_bad():\n    {wait}\n    assert 0", "test_b.py")
+    assert totals(project.run("-x", expect=1).stdout) == {"failed": 1, "passed": 1}
+
+
 def test_a_shared_fixture_that_fails_to_tear_down_fails_the_run(make_project, release):
     project = make_project(**release)
     project.cases("""

@@ -38,7 +38,7 @@ def test_it_sees_two_cards_of_one_hive_and_holds_a_slot_on_each(make_drill, opti
     drill.add_many(6, "mlir-runner one --hold 0.2")
     run = drill.run(*PAIRS, "--multi-gpu", "4:nothing", "--max-total-jobs=8", *options)
     assert run.summary["counts"] == {"PASS": 10}
-    assert "pattern 'nothing' matches no test" in run.stdout
+    assert "pattern 'nothing' matches no test" in run.stdout and "not run:" not in run.stdout
     assert seen(drill, "peer/") <= {(0, 2), (1, 3)} and {*map(len, seen(drill, "one"))} == {1}
     uses = drill.record.uses
     for use in uses:
@@ -72,9 +72,22 @@ def test_with_too_few_cards_the_others_finish_and_a_larger_node_resumes(make_dri
     drill = make_drill(2)
     drill.add("one")
     add_peers(drill, 2)
+    assert "asks for 2 GPUs" in drill.start(*PAIRS, "--gpus", 0, "--dry-run").wait().stdout
     run = drill.run(*PAIRS, "--gpus", 0, expect=75)
     assert run.summary["counts"] == {"PASS": 1} and "2 tests need 2 GPUs" in run.stdout
+    assert "p000.test on 2 GPUs" in drill.refused("--resume", run.run_dir).stderr
     assert drill.resume(run, *PAIRS).summary["counts"] == {"PASS": 3}
+
+
+def test_after_a_resume_it_is_still_no_control(make_drill):
+    drill = make_drill(2)
+    drill.add_many(3, "%gpu --device 1", prefix="peer/p")
+    drill.add("z", "false")
+    run = drill.run(*PAIRS, "--no-fail-fast", expect=1)
+    name = drill.add("z", "%gpu --fail")
+    run = drill.resume(run, *PAIRS, "--recovery-timeout=10", expect=1)
+    assert failures(run) == {name: "FAIL"} and not quarantined(run)
+    assert drill.record.runs_per_label()["peer/p000"] == 1
 
 
 @pytest.mark.parametrize(
@@ -107,10 +120,15 @@ def test_pytests_mark(make_node, gpushard, tmp_path):
         def test_a(gpu, n): assert COUNT == 1
         @pytest.mark.gpus(2)
         @pytest.mark.skipif(COUNT < 2, reason="one GPU")
-        def test_b(gpu, group): gpu()
+        @pytest.mark.parametrize("n", range(COUNT))
+        def test_b(gpu, group, n): gpu()
     """)
     run = project.run("--strict-markers")
     assert totals(run.stdout) == {"passed": 2} and (project.path / "torn-down").exists()
+    assert (
+        "not run: 1 test found only when 2 GPUs are visible, such as 'test_a.py::test_b[1]'"
+        in run.stdout
+    )
     assert [use.visible for use in project.node.record().uses] == [(0, 1)]
     project.cases("@pytest.mark.gpus('all')\ndef test_a(): pass")
     assert "give a count" in project.run(expect=4).stderr

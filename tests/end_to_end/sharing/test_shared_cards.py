@@ -12,6 +12,7 @@ import pytest
 from gpushard.simulator.node import SimulatedNode
 from gpushard.simulator.scenario import ResetStyle
 from tests.support.drill import QUICK_RESETS, finish, quarantined
+from tests.support.pytest_project import Project
 from tests.support.runner import BIN, Runner
 from tests.support.suites import Suite
 
@@ -82,6 +83,27 @@ def test_another_programs_card_is_not_free(make_node, start, gpushard, tmp_path)
     finish(one), finish(both)
 
 
+def test_waiting_runs_are_not_held_up_by_their_own_children(make_node, gpushard, tmp_path):
+    """pytest loads the conftests while the run waits, and these open the GPU."""
+    node = make_node(1)
+    hold = [str(node.program), "held", "--until", str(tmp_path / "gate")]
+    with subprocess.Popen(hold, stdout=subprocess.DEVNULL) as theirs:
+        cards(node, 1)
+        runs = []
+        for name in "ab":
+            project = Project(tmp_path / name, gpushard, node)
+            project.cases("def test_a(): pass")
+            child = f"subprocess.Popen({hold!r}, stdout=subprocess.DEVNULL, env={{}})"
+            start = f"import os, subprocess\nif 'GPUSHARD_GPU' not in os.environ: {child}\n"
+            project.write("conftest.py", start, mode="a")
+            runs.append(
+                project.start(env={"GPUSHARD_OPTS": f"--pytest={BIN}/pytest --gpus=free:1"})
+            )
+        node.wait_for(lambda record: len(record.running) == 3, 60)
+        theirs.kill()
+    assert [running.wait(60).status for running in runs] == [0, 0]
+
+
 @pytest.mark.parametrize(
     "ending", [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.slow)]
 )
@@ -109,6 +131,16 @@ def test_a_waiting_run_can_be_interrupted_and_too_few_cards_are_no_wait(make_nod
     assert "--gpus free:2, but 1 usable" in finish(start(node, "big", "--gpus=free:2"), 75).stdout
     start.release("holder")
     finish(holder)
+
+
+def test_a_run_waits_for_the_cards_that_its_wide_tests_need(make_node, start):
+    node = make_node(2)
+    holder = start(node, "holder", "--gpus=free:1")
+    cards(node, 1)
+    wide = start(node, "wide", "--multi-gpu=2:.")
+    wide.wait_for_line("waiting for reserved GPUs")
+    start.release("wide"), start.release("holder")
+    assert [finish(running).summary["counts"] for running in (holder, wide)] == [{"PASS": 1}] * 2
 
 
 def test_a_card_that_was_reserved_while_spare_is_left_alone(make_node, make_suite, start, gpushard):
@@ -148,6 +180,7 @@ def test_only_the_guilty_run_fails(make_node, make_suite, gpushard, tmp_path, ha
     assert sorted(finish(running, 1).summary["quarantined_tests"]) == names
     run = finish(beside)
     assert {(i["shared"], i["blame"]) for i in run.summary["incidents"]} == {(True, "unknown")}
+    assert "another run on the node may have caused incident" in run.stdout
     assert not quarantined(run) and "suspect:" not in gpushard("quarantine", "list").stdout
 
 
