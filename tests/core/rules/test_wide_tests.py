@@ -6,8 +6,8 @@ from gpushard.core.card_sets import card_sets
 from gpushard.model import commands, decisions, events
 from gpushard.model.decisions import VoidReason
 from gpushard.model.events import ProbeOutcome
-from gpushard.model.gpus import GpuKey
-from tests.core.desk import NO_MEMORY, Desk, controls, convicted, hang, reasons, suspects
+from gpushard.model.gpus import Fault, FaultClass, GpuKey
+from tests.core.desk import NO_DEVICE, NO_MEMORY, Desk, controls, convicted, hang, reasons, suspects
 
 
 @pytest.mark.parametrize(
@@ -109,3 +109,60 @@ class TestBlame:
         assert not desk.of(decisions.Voided)
         desk.wait(2)
         assert [stop.gpu.gpu for stop in desk.of(commands.StopPool)] == [0, 1]
+
+    def test_a_device_error_that_names_no_card_is_not_the_first_cards(self):
+        desk = Desk(1, gpus=2, widths={0: 2})
+        desk.prints(0, Fault(FaultClass.DEVICE, "ECC error"))
+        assert desk.of(decisions.IncidentOpened)[0].gpu is None
+
+    def test_its_timeout_waits_for_a_probe_of_each_card(self):
+        desk = Desk(1, gpus=2, widths={0: 2}, stall_timeout=500)
+        desk.wait(102)
+        assert len(desk.probes_of(1)) == len(desk.probes_of(0)) and desk.stopped.exit_code == 1
+
+    @pytest.mark.parametrize(
+        ("width", "is_loading", "is_watched"),
+        [(2, True, True), (2, False, False), (1, True, False)],
+    )
+    def test_probes_watch_over_the_load_of_its_pool(self, width, is_loading, is_watched):
+        desk = Desk(2, gpus=2, widths={1: 2} | ({0: 2} if width > 1 else {}))
+        before = len(desk.of(commands.StartProbe))
+        if is_loading:
+            desk.send(events.WorkerAwaited(desk.running[0].attempt))
+        desk.wait(5)
+        assert (len(desk.of(commands.StartProbe)) > before) == is_watched
+
+    def test_out_of_memory_in_company_it_waits_for_its_cards_to_empty(self):
+        desk = Desk(3, gpus=2, jobs=2, widths={0: 2})
+        desk.ends(0, "FAIL", line=NO_MEMORY)
+        desk.wait(12)
+        assert sorted(desk.running) == [1, 2]
+
+    def test_it_does_not_wait_for_a_spare_set(self):
+        desk = Desk(1, gpus=4, spares=True, widths={0: 2})
+        desk.ends(0, "FAIL", line=NO_DEVICE)
+        desk.wait(12)
+        assert desk.runs(0) == 2
+
+
+class TestTrials:
+    def test_with_no_control_it_is_tried_alone(self):
+        desk = Desk(5, gpus=3, widths={0: 2})
+        desk.hangs(0)
+        desk.wait(3)
+        assert list(desk.running) == [0]
+
+    def test_while_it_has_no_set_the_others_run(self):
+        desk = Desk(5, gpus=2, widths={0: 2})
+        desk.probes[1] = ProbeOutcome.UNHEALTHY
+        desk.hangs(0)
+        desk.wait(15)
+        assert list(desk.running) == [1]
+
+    def test_it_is_left_without_a_result_if_its_set_is_lost(self):
+        desk = Desk(3, gpus=2, widths={0: 2}, recovery_timeout=20)
+        desk.probes[1] = ProbeOutcome.UNHEALTHY
+        desk.hangs(0)
+        desk.wait(30)
+        desk.passes()
+        assert (sorted(desk.finals), desk.stopped.exit_code) == ([1, 2], 75)
