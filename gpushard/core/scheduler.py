@@ -111,6 +111,7 @@ class Scheduler:
                 # It has met a fault, of which there may be no sign here.
                 for card in core.cards.on(event.node) if event.is_their_turn else ():
                     core.ledger.void_waiting(card)
+                    core.pools.forget_exits(card)
             case events.CardReserved():
                 core.cards.give_way(event.gpu)
             case Plan():

@@ -19,9 +19,8 @@ PAST_FAILURES += (4035485, 4137644, 4149619, 4199362, 5008672, 5023860, 5029483,
 PAST_FAILURES += (6118751, 6162731)
 # Each of these breaks one if some clause of the policy is deleted.
 WITNESSES = (400184, 400509, 405873, 406245, 409409, 409435, 413688, 417289, 419829)
-
-
-SHARED_FAILURES = ()
+# Each of these once broke one in the full world, with its neighbour and its wide tests.
+SHARED_FAILURES = (8103224, 8109878, 8206456, 8211980, 8232115, 8243329)
 
 
 @pytest.mark.parametrize("seed", sorted({*range(300), *PAST_FAILURES, *WITNESSES}))

@@ -368,7 +368,7 @@ class Cards:
         """It failed by itself, with no fault. That alone says nothing against the card."""
         card = control.pool
         self._controls.drop(control.test, card)
-        if not control.is_lost:
+        if not (control.is_lost and control.role is Role.CONTROL):
             self._trials.doubt(control)
         self._pause(card)
         state = self._cards[card]

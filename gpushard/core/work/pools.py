@@ -97,6 +97,9 @@ class Pools:
     def _are_loading(self) -> bool:
         return any(p.stage in (_Stage.LOADING, _Stage.UNCHECKED) for p in self._pools.values())
 
+    def forget_exits(self, card: GpuKey) -> None:
+        self._pools[card].exits = 0
+
     def note_line(self, card: GpuKey) -> None:
         self._pools[card].printed_a_fault = True
 
