@@ -93,10 +93,12 @@ def test_a_paused_supervisor_loses_no_node(make_node, make_suite, gpushard, tmp_
     """Two runs share one wait: one is stopped, and nobody reads the other's stdout."""
     gate = tmp_path / "gate"
     stopped_node, blocked_node = make_node(), make_node()
-    suite = shared_suite(make_suite, external=True)
-    suite.add("patient", f"%gpu --until {gate}")
+    # In one tree, each run's lit would write over the other's script.
+    quiet, suite = (shared_suite(make_suite, name=name, external=True) for name in "ab")
+    for each in (quiet, suite):
+        each.add("patient", f"%gpu --until {gate}")
     suite.add("wordy", "seq 100000")
-    stopped = gpushard.start_run(suite, launcher(stopped_node), "--lit-args=--filter=patient")
+    stopped = gpushard.start_run(quiet, launcher(stopped_node))
     blocked = gpushard.start_run(
         suite, launcher(blocked_node), "--lit-args=-a", stdout=subprocess.PIPE
     )
@@ -113,7 +115,7 @@ def test_a_paused_supervisor_loses_no_node(make_node, make_suite, gpushard, tmp_
     gate.touch()
     with output:
         output.read()
-    for running in (stopped, blocked):
+    for running, each in ((stopped, quiet), (blocked, suite)):
         run = running.wait()
         assert (run.status, incidents(run)) == (0, []), run
-        assert run.verdicts[suite.name_of("patient")] == "PASS"
+        assert run.verdicts[each.name_of("patient")] == "PASS"

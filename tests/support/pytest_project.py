@@ -47,7 +47,7 @@ class Project:
     def variables(self):
         """Only the named plugins load, since the others would double the time of each start."""
         if self._plugins is None:
-            return {}
+            return {"PYTHONHASHSEED": "0"}  # Which lines a real suite covers can follow set order.
         options = " ".join(f"-p {plugin}" for plugin in self._plugins)
         return {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": options}
 
