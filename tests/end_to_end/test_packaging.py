@@ -60,6 +60,7 @@ def assert_the_demo_runs(gpushard, scripts):
     assert "Passed: 48" in run.stdout
 
 
+@pytest.mark.slow
 def test_it_installs_from_a_folder_of_wheels(foreign_python, make_suite, gpushard, tmp_path):
     sources = copy_sources(tmp_path / "sources")
 

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.jenkins.job import example
 
 ROW = "gfx1100-fixed"
@@ -15,6 +17,7 @@ def set_durations(build, run, seconds):
     path.write_text(json.dumps(results))
 
 
+@pytest.mark.slow
 def test_the_last_good_build_decides_the_order_on_a_new_node(job):
     job.suite.add_many(3)
     job.add_node("old")

@@ -39,6 +39,7 @@ def test_red_builds_and_builds_without_tests_do_not_break_the_chain(job, tmp_pat
 
 
 @pytest.mark.parametrize("mishap", ["damaged", "overlapped"])
+@pytest.mark.slow
 def test_an_older_record_makes_up_for_the_newest(job, mishap):
     job.suite.add("sound")
     first = on_a_new_node(job, "n1")

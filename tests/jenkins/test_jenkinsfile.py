@@ -46,6 +46,7 @@ def test_a_recovered_hang_marks_the_build_without_failing_it(job):
     assert not restarts_job(build.console, [OUR_STRING]), build
 
 
+@pytest.mark.slow
 def test_a_nightly_goes_on_from_where_its_node_died(job):
     job.suite.add("a", "%runner a-%data")
     job.suite.add("b", "%runner b-%data")

@@ -7,6 +7,7 @@ import subprocess
 import time
 
 import psutil
+import pytest
 
 from gpushard.node.protocol import SILENCE_SECONDS
 from tests.support.cluster import (
@@ -89,6 +90,7 @@ def test_with_no_node_left_the_run_can_be_resumed(make_node, suite, gpushard):
     assert finished and sorted(finished + ran_again) == sorted(run.verdicts)
 
 
+@pytest.mark.slow
 def test_a_paused_supervisor_loses_no_node(make_node, make_suite, gpushard, tmp_path):
     """Two runs share one wait: one is stopped, and nobody reads the other's stdout."""
     gate = tmp_path / "gate"

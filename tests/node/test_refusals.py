@@ -38,6 +38,7 @@ def test_a_launcher_that_passes_no_stdin(make_node, suite, gpushard):
     assert_refused(run, 75, "must pass stdin on")
 
 
+@pytest.mark.slow
 def test_a_node_that_never_answers_has_a_deadline(make_node, suite, gpushard):
     queued = shell("printf 'Your %s' code:; printf 'Still %s' queued >&2; sleep 600")
     run = gpushard.run(suite, launcher(make_node(), *queued), "--stall-timeout", 1)

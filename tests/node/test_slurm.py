@@ -89,6 +89,7 @@ def below(running, *last_words):
     return found
 
 
+@pytest.mark.slow
 def test_a_node_dies_midway(nodes, make_suite, gpushard, tmp_path):
     suite, gate = shared_suite(make_suite), tmp_path / "gate"
     labels = suite.add_many(4, prefix="early") + suite.add_many(8, f"%gpu --until {gate}")

@@ -58,6 +58,7 @@ def test_gpushard_lit_without_a_gpu_keeps_the_order_of_lit(make_suite, gpushard,
     assert order_of(gpushard(suite, "-j1", program=BIN / "gpushard-lit")) == "ab"
 
 
+@pytest.mark.slow
 def test_a_void_attempt_teaches_nothing(make_node, make_suite, gpushard, state):
     node = make_node(1)
     suite = make_suite(node)

@@ -86,6 +86,7 @@ def test_a_sick_gpu_is_named_and_the_others_are_still_checked(make_node, make_su
 
 
 @pytest.mark.parametrize("mute", [False, True])
+@pytest.mark.slow
 def test_a_probe_that_resets_the_node_condemns_no_neighbour(mute, make_node, make_suite, gpushard):
     node = make_node(3, resets=ResetStyle(mute=mute, window_s=1))
     node.break_gpu(1, Defect.HANGS)

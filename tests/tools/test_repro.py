@@ -134,6 +134,7 @@ _WITH_A_SHORT_DEFAULT_TIMEOUT = (
 )
 
 
+@pytest.mark.slow
 def test_it_overrules_lit_as_a_run_does(make_node, make_suite, gpushard):
     suite = make_suite(make_node(1))
     verdicts = {

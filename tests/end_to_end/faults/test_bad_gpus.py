@@ -65,6 +65,7 @@ def test_an_xfail_that_should_now_pass_is_not_saved_by_a_bad_gpu(make_drill):
 
 
 @pytest.mark.parametrize("probe", [pytest.param(False, marks=pytest.mark.slow), True])
+@pytest.mark.slow
 def test_a_gpu_goes_silent(make_drill, probe):
     drill = make_drill(2, jobs=1, probe=probe)
     drill.add_many(2, "%gpu --node-barrier 2", prefix="a")
@@ -79,6 +80,7 @@ def test_a_gpu_goes_silent(make_drill, probe):
     assert incidents(run) == [(1, "gpu")]
 
 
+@pytest.mark.slow
 def test_a_pool_that_hangs_while_it_loads_is_not_waited_for(make_drill):
     """ROCm/jax#798: a worker blocked for nine hours while it started the GPU runtime."""
     drill = make_drill(2)
@@ -112,6 +114,7 @@ def test_a_replacement_pool_that_hangs_while_it_loads_has_a_deadline(make_drill)
         pytest.param(0, ["--gpus", "1"], {}, id="somebody-elses"),
     ],
 )
+@pytest.mark.slow
 def test_pins_follow_the_cards_when_one_vanishes(make_drill, vanishes, arguments, variables):
     """The runtime renumbers the later GPUs, so each old pin would name a neighbour."""
     drill = make_drill(3, jobs=1)

@@ -27,6 +27,7 @@ def blames(run):
 
 
 @pytest.mark.parametrize("tests", [10, pytest.param(100, marks=slow)])
+@pytest.mark.slow
 def test_one_of_the_tests_that_hang_only_in_company_is_named(make_drill, tests):
     drill = make_drill(2, jobs=4, resets=QUICK_RESETS)
     labels = drill.add_many(tests, "%gpu --hold 0.15")
@@ -110,6 +111,7 @@ def test_many_tests_that_hang_once_stop_the_run_and_then_fail_it(make_drill, arg
 
 
 @pytest.mark.parametrize("others", [2, 0], ids=["among-controls", "the-only-control"])
+@pytest.mark.slow
 def test_a_test_that_passed_and_is_then_convicted_gets_a_second_line(make_drill, others):
     """It runs again because the XFAIL needs a control, and it is the quickest."""
     drill = make_drill(2, jobs=1, probe=True, resets=QUICK_RESETS)

@@ -190,6 +190,7 @@ def test_after_a_hang_only_slot_holders_are_suspects(
 
 
 @pytest.mark.parametrize("bug", ["--hang", "--wedge"])
+@pytest.mark.slow
 def test_a_guilty_test_is_convicted(bug, make_node, make_suite, gpushard):
     node = make_node(2)
     suite = make_suite(node)

@@ -27,6 +27,7 @@ def node(make_node):
     return make_node(1, resets=ResetStyle(**QUICK_RESETS))
 
 
+@pytest.mark.slow
 def test_a_test_that_hangs_on_nights_1_and_3_is_named(node, make_suite, gpushard, tmp_path):
     suite = make_suite(node)
     suite.add_many(60, "%gpu --hold 0.9")

@@ -23,6 +23,7 @@ def project(make_project):
     return project
 
 
+@pytest.mark.slow
 def test_a_failure_is_reproduced_remembered_and_run_again(project, gpushard):
     first = project.run("-k", "test_a", "--junitxml", "j.xml", "-p", "no:warnings", "sub", expect=1)
     here = {"cwd": project.path, "node": project.node, "env": project.variables}

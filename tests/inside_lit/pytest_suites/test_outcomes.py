@@ -143,6 +143,7 @@ def test_a_process_that_ends_early_or_badly_fails(project, gpushard):
         ("--maxfail=3", ["PASS", "FAIL", "FAIL", "FAIL"]),
     ],
 )
+@pytest.mark.slow
 def test_cases_run_after_each_crash_until_too_many_fail(project, gpushard, options, codes):
     project.configure(repr(f"pytest {options}"))
     project.write(
@@ -226,6 +227,7 @@ def tabulate_source():
     return cached("tabulate-0.9.0-source", download) / "tabulate-0.9.0"
 
 
+@pytest.mark.slow
 def test_a_real_project_gives_what_plain_pytest_gives(tabulate_source, project, gpushard):
     shutil.copytree(tabulate_source, project.path, dirs_exist_ok=True)
     arguments = ["--doctest-modules", "--ignore=benchmark.py"]
