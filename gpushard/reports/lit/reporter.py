@@ -142,7 +142,8 @@ class Reporter:
 
     def flush(self) -> None:
         """Only to be called when the journal holds every result that `show` was given."""
-        if self._process is not None and self._sent == len(self._script):
+        # A lit that dies before there is a suite waits for one: a pool will say what is wrong.
+        if self._sent == len(self._script) and (self._process or not self._lit.is_pytest):
             return
         if self.exited is not None or time.monotonic() < self._restart_at:
             return
