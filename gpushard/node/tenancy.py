@@ -41,7 +41,6 @@ class Tenancy:
         self._turns_began: dict[float, float] = {}
         """For the time of each other run's request, when we first gave way to it."""
         self._is_paused = self._is_closed = False
-        self._chosen: list[int] = []
         self._in_use: list[int] = []
         self._told: events.NeighboursSeen | None = None
         """None until the core listens."""
@@ -67,7 +66,6 @@ class Tenancy:
             sharing.choose(gpus, request, self._occupants(), self._since)[:1] == chosen[:1]
             and not self._conflicts()
         ):
-            self._chosen = chosen
             self._board.post(Purpose.WAITS, [], self._since)
             left_out = [] if request.free else self._in_the_way(occupants)
             on_ready(chosen, [f"not using {words}" for words in left_out])
