@@ -88,6 +88,14 @@ class IncidentLocated(_Decision, frozen=True):
     gpu: int | None
 
 
+class IncidentQuoted(_Decision, frozen=True):
+    """The runtime's line has come after a check or a counter opened the incident."""
+
+    incident: IncidentId
+    kind: IncidentKind
+    line: str
+
+
 class IncidentShared(_Decision, frozen=True):
     """Another run was there at one of its faults, so it counts against no test and no card."""
 
@@ -198,6 +206,7 @@ Decision = (
     | Voided
     | IncidentOpened
     | IncidentLocated
+    | IncidentQuoted
     | IncidentShared
     | ResetCounted
     | Suspected

@@ -411,6 +411,10 @@ class RunLog:
                 self.incidents.append(incident)
             case decisions.IncidentLocated():
                 incidents[record.incident].gpu = record.gpu
+            case decisions.IncidentQuoted():
+                incident = incidents[record.incident]
+                incident.kind, incident.evidence = record.kind, record.line
+                incident.resets = incident.resets or [(now, record.line)]
             case decisions.IncidentShared():
                 incidents[record.incident].is_shared = True
             case decisions.ResetCounted():

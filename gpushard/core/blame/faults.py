@@ -97,6 +97,8 @@ class Faults:
                 self._begin(node, _KINDS[line.category], line.line, names)
             else:
                 self._name(fault, index)
+        if latest := self._latest.get(node):
+            self._incidents.quote(latest.incident, _KINDS[line.category], line.line)
 
     def reset_witnessed(self, event: ResetWitnessed) -> None:
         """The counters of a hive move together, and so name no card."""

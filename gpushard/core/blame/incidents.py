@@ -10,6 +10,7 @@ from gpushard.model.decisions import (
     IncidentKind,
     IncidentLocated,
     IncidentOpened,
+    IncidentQuoted,
     IncidentShared,
 )
 from gpushard.model.gpus import UNPINNED, GpuKey
@@ -27,6 +28,8 @@ class IncidentState(Struct, eq=False):
     blame: Blame = Blame.UNKNOWN
     is_shared: bool = False
     """Another run may have caused it."""
+    unquoted_evidence: str | None = None
+    """What opened it, until a line of the runtime's has been seen."""
 
 
 class Incidents:
@@ -59,6 +62,7 @@ class Incidents:
     ) -> IncidentState:
         """`index` is the GPU that a line named, which an unpinned pool's `card` does not tell."""
         incident = IncidentState(self.total + 1, kind, node, is_named, {card} if card else set())
+        incident.unquoted_evidence = None if kind is IncidentKind.STALL else evidence
         self._log.append(incident)
         self._agenda.emit(IncidentOpened(incident.id, kind, node, _index(card, index), evidence))
         return incident
@@ -70,6 +74,12 @@ class Incidents:
             self._locate(incident, {card} if card else set(), index)
         elif card is not None:
             incident.cards.add(card)
+
+    def quote(self, incident: IncidentState, kind: IncidentKind, line: str) -> None:
+        """Which sign of a reset reaches us first is chance, and the line says most."""
+        if incident.unquoted_evidence not in (None, line):
+            self._agenda.emit(IncidentQuoted(incident.id, kind, line))
+        incident.unquoted_evidence = None
 
     def share(self, incident: IncidentState) -> None:
         if not incident.is_shared:

@@ -115,6 +115,14 @@ class TestWhichCardIsNamed:
         desk.probe_ends(0, ProbeOutcome.UNHEALTHY, status=1)
         desk.prints(1, hang(1))
         assert (opened(desk), located(desk), suspects(desk)) == ([0], [1], [1])
+        desk.prints(0, hang(1))
+        quoted = decisions.IncidentQuoted(1, decisions.IncidentKind.HANG, "hang")
+        assert desk.of(decisions.IncidentQuoted) == [quoted]
+
+    def test_a_line_that_opened_the_incident_is_not_quoted_again(self):
+        desk = Desk(2, gpus=2)
+        desk.hangs(0)
+        assert not desk.of(decisions.IncidentQuoted)
 
     def test_a_card_of_ours_has_the_last_word_over_another_jobs(self):
         desk = Desk(1)
