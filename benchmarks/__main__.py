@@ -15,6 +15,7 @@ import psutil
 from benchmarks import (
     cluster,
     durations,
+    gpu_tools,
     history,
     overhead,
     pytest_command,
@@ -32,7 +33,8 @@ BENCHMARKS: dict[str, Benchmark] = {
     for benchmark in (
         scheduling.durations,
         scheduling.several_gpus,
-        scheduling.gpu_tool,
+        gpu_tools.gpu_tool,
+        gpu_tools.wrapped_tool,
         overhead.trivial,
         overhead.one_test,
         overhead.scale,

@@ -64,11 +64,11 @@ class Rig:
                 directory / "suite", node, loads_runtime=loads_runtime, config=_FORWARD_THE_PIN
             )
 
-    def add(self, label: str, command: str) -> None:
+    def add(self, label: str, command: str, *, uses_gpu: bool = False) -> None:
         """`%gpu` in the command is the fake GPU program."""
         self._suite.add(label, command)
         self._labels.append(label)
-        if "%gpu" in command:
+        if uses_gpu or "%gpu" in command:
             self._on_gpu[label] = 1
 
     def forget_history(self) -> None:

@@ -1,4 +1,4 @@
-"""How close a run comes to the lower bound, and how far `--gpu-tool` moves the bound."""
+"""How close a run comes to the lower bound."""
 
 import random
 from collections.abc import Iterator
@@ -79,36 +79,6 @@ def _most_tests_on(gpu: int, run: Run) -> int:
     uses = [use for use in run.record.uses if gpu in use.visible]
     steps = sorted(step for use in uses for step in ((use.start, 1), (use.end, -1)))
     return max(accumulate(change for _, change in steps))
-
-
-def gpu_tool(bench: Bench) -> Iterator[Figure]:
-    """Tests that spend 75% of their time before the GPU tool, on 2 GPUs x 4.
-
-    That share is assumed, and it is spent asleep: this stands for a node with 40 idle cores.
-    """
-    gpus, slots, workers = 2, 4, 40
-    tests, on_gpu = bench.size((160, 0.4), (24, 0.1))
-    rig = Rig(bench.directory, gpus)
-    for number in range(tests):
-        compile_ = f"sh -c 'sleep {3 * on_gpu:g}; echo kernel'"
-        rig.add(f"t{number:03}", f"{compile_} | {_on_gpu_for(on_gpu)} --stdin | grep kernel")
-    options = ("--gpu-tool", "mlir-runner", "--max-total-jobs", workers)
-    runs = interleaved(
-        bench.repeats,
-        {
-            "gpushard --gpu-tool": lambda: rig.gpushard(slots, *options),
-            "static shards": lambda: rig.static_shards(slots),
-        },
-    )
-    bound = tests * on_gpu / (gpus * slots)
-    yield Figure(f"the GPU-time bound for {tests} tests", [bound], "s")
-    for name, samples in runs.items():
-        yield Figure(f"{name} / the bound", [run.seconds / bound for run in samples], "x")
-    ours, static = runs.values()
-    speed_up = ratios(seconds_of(static), seconds_of(ours))
-    yield Figure("static shards / gpushard", speed_up, "x", Target("at least", 3))
-    peaks = [max(map(run.record.peak_users, range(gpus))) for run in ours]
-    yield Figure("most tools on a GPU", peaks, target=Target("at most", slots, every_time=True))
 
 
 def _on_gpu_for(seconds: float) -> str:

@@ -17,6 +17,7 @@ from gpushard.tools.doctor.examination import examine
 @click.argument("test_paths", nargs=-1, metavar="[TEST_PATH]...")
 @with_options("build_dir", "lit", "lit_args", "jobs_per_gpu", "total_jobs", "max_total_jobs")
 @with_options("gpus", "arch", "expect_gpus", "pin", "probe_command", "recovery_timeout")
+@with_options("gpu_tool")
 def command(test_paths: tuple[str, ...], **options: Any) -> int:
     """Check the node and the build tree before a run, and say how to fix what is wrong.
 

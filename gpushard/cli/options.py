@@ -215,9 +215,10 @@ OPTIONS = {
     ),
     "gpu_tool": click.option(
         "--gpu-tool",
-        metavar="NAME",
+        metavar="auto|NAME",
         multiple=True,
-        help="A test that names this program holds a GPU slot only while it runs. Repeatable.",
+        help="`auto` learns which programs use the GPU, and tests hold a GPU slot only while those "
+        "run. Or name each such program: the option is repeatable.",
     ),
     "partition": click.option(
         "--partition", metavar="K/N", callback=_partition, help="Run part K of N, from 1."

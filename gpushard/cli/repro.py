@@ -58,7 +58,7 @@ from gpushard.tools.session import in_session
     callback=gpu_indices,
     help="The GPU to use.  [default: the card that faulted if it is here, else the idlest]",
 )
-@with_options("build_dir", "lit", "probe_command", "stall_timeout", "recovery_timeout")
+@with_options("build_dir", "lit", "gpu_tool", "probe_command", "stall_timeout", "recovery_timeout")
 def command(run_dir: Path, tests: tuple[str, ...], **options: Any) -> int:
     """Run a past run's failures and suspects again, or the named tests, on one GPU.
 
@@ -92,7 +92,7 @@ def command(run_dir: Path, tests: tuple[str, ...], **options: Any) -> int:
     paths = options["test_path"] or local_test_paths(arguments.paths, record, places)
     if is_pytest:
         words = [*arguments.kept, *split_words(options["pytest_args"], "--pytest-args"), *paths]
-        del options["build_dir"]
+        del options["build_dir"], options["gpu_tool"]
         settings = settings_from(options, pytest=find_pytest(options["pytest"], words))
     else:
         settings = settings_from(options, paths)

@@ -312,4 +312,4 @@ def _is_only_a_hint(event: events.Event | Plan) -> bool:
     """Nothing follows from it until its attempt ends."""
     if isinstance(event, events.FaultSeen):
         return event.fault.category not in (FaultClass.RESET, FaultClass.DEVICE)
-    return isinstance(event, events.GpuOpened)
+    return isinstance(event, events.GpuOpened | events.ProgramsWatched)

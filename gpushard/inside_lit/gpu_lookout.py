@@ -8,16 +8,21 @@ import os
 import signal
 import threading
 import time
-from typing import Iterator, Sequence
+from typing import Sequence
 
 from . import tree
-from .wire import Wire
+from .wire import Message, Wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .gpu_tools.program_watch import ProgramWatch
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.01, 0.1
 _AGE_PER_PAUSE = 10
 """The pause between looks is this fraction of the time since a process last started."""
 _FREE_CPU_SECONDS, _SHARE_OF_A_CPU = 0.02, 0.02
 """What looking may cost an attempt, however many files and threads it has."""
+_SHARE_WHILE_LEARNING = 0.1
 _INHERITED = os.O_APPEND
 """Marks the device files that a lit config left open. It means nothing to a device."""
 
@@ -29,7 +34,10 @@ class GpuLookout:
         """`device_files` are the beginnings of paths. Without any, it does nothing."""
         self._device_files = tuple(device_files)
         self._wire = wire
+        self.programs: ProgramWatch | None = None
+        """With one, it goes on looking once the GPU has been seen open."""
         self._attempt: int | None = None
+        self._has_told = False
         self._lock = threading.RLock()  # A signal handler looks too.
         self._bell = threading.Lock()  # Unlike an Event, it is safe in a signal handler.
         self._leftovers: frozenset[int] = frozenset()
@@ -46,11 +54,14 @@ class GpuLookout:
         """`has_leftovers`: processes of earlier attempts are still below this one."""
         if self._device_files:
             self._leftovers = frozenset(tree.descendants(os.getpid()) if has_leftovers else ())
+            self.programs, self._has_told = None, False
             self._began_at, self._attempt, self._cost = time.monotonic(), attempt, 0.0
             self.hurry()
 
-    def end(self) -> None:
+    def end(self, *, has_passed: bool) -> None:
         with self._lock:
+            if has_passed and self.programs is not None:
+                self._tell(self._attempt, self.programs.evidence())
             self._attempt = None
 
     def hurry(self) -> None:
@@ -60,27 +71,42 @@ class GpuLookout:
             self._bell.release()
 
     def look(self) -> None:
-        attempt = self._attempt
+        attempt, programs = self._attempt, self.programs
         if attempt is None:
             return
         processes = tree.descendants(os.getpid(), spare=self._leftovers)
-        if not self._known.issuperset(processes):
-            self._started_at = time.monotonic()
-        self._known = set(processes)
-        if any(map(self._has_opened_a_device, processes)):
-            with self._lock:
-                if self._attempt == attempt:
-                    self._attempt = None
-                    self._wire.send({"type": "GpuOpened", "attempt": attempt})
+        files = {pid: _open_files(pid) for pid in processes}
+        living = [pid for pid in processes if files[pid]]
+        if self._known != set(living):  # A program may have waited for one that has ended.
+            self._started_at, self._known = time.monotonic(), set(living)
+        users = {pid for pid in living if _devices(files[pid], self._device_files)}
+
+        def has_gpu(pid: int) -> bool:
+            return pid in users and self._has_opened_a_device(pid)
+
+        with self._lock:
+            if not self._has_told and self._attempt == attempt and any(map(has_gpu, living)):
+                self._has_told = True
+                lead = round(time.monotonic() - self._started_at, 3)
+                self._tell(attempt, {"type": "GpuOpened", "lead_seconds": lead})
+                self._attempt = attempt if programs else None
+            if programs and (users or programs.is_learning):
+                self._tell(attempt, programs.look(living, has_gpu))
+
+    def _tell(self, attempt: int | None, message: Message | None) -> None:
+        if message is not None and self._attempt == attempt:
+            self._wire.send({**message, "attempt": attempt})
 
     def _keep_looking(self) -> None:
         while True:
+            is_learning = self.programs is not None and self.programs.is_learning
             pause = min((time.monotonic() - self._started_at) / _AGE_PER_PAUSE, _LONGEST_PAUSE)
-            rest = -1 if self._attempt is None else max(pause - _SHORTEST_PAUSE, 0)
-            self._bell.acquire(timeout=rest)
+            rest = 0 if is_learning else max(pause - _SHORTEST_PAUSE, 0)
+            self._bell.acquire(timeout=-1 if self._attempt is None else rest)
             time.sleep(_SHORTEST_PAUSE)
             age = time.monotonic() - self._began_at
-            if age >= _SHORTEST_PAUSE and self._cost < _FREE_CPU_SECONDS + _SHARE_OF_A_CPU * age:
+            share = _SHARE_WHILE_LEARNING if is_learning else _SHARE_OF_A_CPU
+            if age >= _SHORTEST_PAUSE and self._cost < _FREE_CPU_SECONDS + share * age:
                 before = time.thread_time()
                 with contextlib.suppress(OSError):  # The main thread will find the wire gone too.
                     self.look()
@@ -98,18 +124,25 @@ class GpuLookout:
                 fcntl.fcntl(number, fcntl.F_SETFL, fcntl.fcntl(number, fcntl.F_GETFL) | _INHERITED)
 
 
-def open_devices(pid: int, device_files: tuple[str, ...]) -> Iterator[str]:
+def open_devices(pid: int, device_files: tuple[str, ...]) -> list[str]:
     """The number of each descriptor that the process has on one of them."""
-    try:
-        numbers = os.listdir(f"/proc/{pid}/fd")
-    except OSError:
-        return
-    for number in numbers:
-        try:
-            if os.readlink(f"/proc/{pid}/fd/{number}").startswith(device_files):
-                yield number
-        except OSError:
-            continue
+    return _devices(_open_files(pid), device_files)
+
+
+def _devices(files: dict[str, str], device_files: tuple[str, ...]) -> list[str]:
+    return [number for number, path in files.items() if path.startswith(device_files)]
+
+
+def _open_files(pid: int) -> dict[str, str]:
+    """Empty for a process that has ended, or that we may not inspect."""
+    files = {}
+    with contextlib.suppress(OSError):
+        for number in os.listdir(f"/proc/{pid}/fd"):
+            try:
+                files[number] = os.readlink(f"/proc/{pid}/fd/{number}")
+            except OSError:
+                continue
+    return files
 
 
 def _is_own(pid: int, number: str) -> bool:

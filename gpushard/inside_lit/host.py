@@ -17,8 +17,9 @@ import traceback
 from typing import Callable, NoReturn
 
 from . import tree
-from .gpu_tools import GpuTools
-from .slot_desk import SlotDesk
+from .gpu_tools.knowledge import Knowledge
+from .gpu_tools.rewriting import GpuTools
+from .gpu_tools.slot_desk import SlotDesk
 from .wire import Message, Wire, encode
 from .worker import ABORT_SIGNAL, GRANT_SIGNAL, TIMEOUT_SIGNAL, Workshop
 
@@ -27,7 +28,9 @@ _LAST_MESSAGE = b'{"type":"AttemptEnded"'
 
 
 class _WorkerHandle:
-    def __init__(self, pid: int, wire: Wire) -> None:
+    def __init__(self, pid: int, wire: Wire, lessons: int) -> None:
+        self.lessons = lessons
+        """How many of the host's it has."""
         self.pid = pid
         self.wire = wire
         self.attempt: int | None = None
@@ -46,6 +49,7 @@ class Host:
         self._kill_at: dict[_WorkerHandle, float] = {}
         self._statuses: dict[int, int] = {}
         self._desk: SlotDesk | None = None
+        self._knowledge = Knowledge()
 
     def serve(self, greeting: Message) -> NoReturn:
         """Returns by `os._exit`: unwinding would let lit write its reports and times."""
@@ -74,8 +78,10 @@ class Host:
 
     def _open_desk(self) -> list[str]:
         workshop = self._workshop
-        self._desk = SlotDesk(workshop.scratch, self._channel, self._watch, self._close)
-        tools = workshop.tools = GpuTools(workshop.tool_names, self._desk.address)
+        self._desk = SlotDesk(
+            workshop.scratch, self._channel, self._watch, self._close, self._knowledge.is_harmless
+        )
+        tools = workshop.tools = GpuTools(workshop.tool_names, self._desk.address, self._knowledge)
         return [f"--gpu-tool has no effect: {tools.obstacle}"] if tools.obstacle else []
 
     def _read_what_is_ready(self) -> None:
@@ -99,8 +105,12 @@ class Host:
         outgoing: dict[_WorkerHandle, bytes] = {}
         while self._channel.lines:
             line = self._channel.lines.popleft()
-            worker = self._route(json.loads(line))
+            command = json.loads(line)
+            worker = self._route(command)
             if worker is not None:
+                if command["type"] == "StartAttempt":  # Only now is it listening.
+                    line = b"".join(map(encode, self._knowledge.lessons[worker.lessons :])) + line
+                    worker.lessons = len(self._knowledge.lessons)
                 outgoing[worker] = outgoing.get(worker, b"") + line + b"\n"
         for worker, lines in outgoing.items():
             try:
@@ -112,6 +122,9 @@ class Host:
         """Does the host's part of a command, and returns the worker that must hear of it."""
         if command["type"] == "SendManifest":
             self._channel.write(self._described)
+            return None
+        if command["type"] == "TeachPrograms":
+            self._knowledge.learn(command)
             return None
         attempt = command["attempt"]
         if command["type"] == "StartAttempt":
@@ -141,7 +154,7 @@ class Host:
             self._workshop.work(Wire(theirs))
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         os.close(theirs)
-        worker = _WorkerHandle(pid, Wire(ours))
+        worker = _WorkerHandle(pid, Wire(ours), len(self._knowledge.lessons))
         self._workers.add(worker)
         self._watch(ours, lambda: self._relay(worker))
         return worker

@@ -15,17 +15,18 @@ import traceback
 from typing import Any, NoReturn
 
 import lit.formats
+import lit.Test
 import lit.TestRunner
 import lit.worker
 
 from . import manifest, results, tree
 from .commands import FaultWords, Watch, WatchedPopen, by_stem
 from .gpu_lookout import GpuLookout
-from .gpu_tools import GpuTools, Rewritten
+from .gpu_tools.calls import LIT_PREFIX
+from .gpu_tools.rewriting import GpuTools, Rewritten, Script
 from .gtest_shards import ShardAttempt, is_stock_shard
 from .hidden_failures import excused_itself, may_swallow_a_failure
 from .timers import Timers
-from .tool_calls import LIT_PREFIX
 from .wire import Message, Wire
 
 TIMEOUT_SIGNAL = signal.SIGUSR1
@@ -109,6 +110,8 @@ class _Worker:
             if command["type"] == "StartAttempt":
                 self._wire.send(self._run(command))
                 self._has_leftovers = tree.reap() is not None
+            elif command["type"] == "TeachPrograms" and self._workshop.tools:
+                self._workshop.tools.knowledge.learn(command)
 
     def _run(self, command: Message) -> Message:
         lit_config = self._workshop.lit_config
@@ -134,7 +137,7 @@ class _Worker:
             self._take_slot(attempt)
         self._lookout.begin(attempt.id, has_leftovers=self._has_leftovers)
         result = lit.worker._execute(test, lit_config)
-        self._lookout.end()
+        self._lookout.end(has_passed=result.code is lit.Test.PASS and not test.xfails)
         result.elapsed = max(0.0, result.elapsed - attempt.waited_in_lit)
         watch.finish_files(everything=True)
         sys.stdout.flush()
@@ -205,22 +208,20 @@ class _Worker:
         attempt.hides_failures |= may_swallow_a_failure(
             attempt.script, is_bash=external, pipefail=test.config.pipefail
         )
-        rewritten = None if attempt.has_slot else self._share_slot(attempt, test, external, script)
+        lines = Script(script, test, external, base, attempt.id, self._timers.limit)
+        rewritten = None if attempt.has_slot else self._share_slot(attempt, lines)
         if rewritten is None:
             return self._lit_run_script(test, config, external, script, base)
         result = self._lit_run_script(test, config, external, rewritten.script, base)
         result.output = rewritten.restore(result.output)
         return result
 
-    def _share_slot(
-        self, attempt: _Attempt, test: Any, external: bool, script: Any
-    ) -> Rewritten | None:
+    def _share_slot(self, attempt: _Attempt, script: Script) -> Rewritten | None:
         """Leaves the waiting to the test's tools if that is safe, and otherwise waits here."""
         tools = self._workshop.tools
         assert tools is not None
-        rewritten = tools.rewrite(
-            script, test.config, is_bash=external, attempt=attempt.id, timeout=self._timers.limit
-        )
+        rewritten = tools.rewrite(script, attempt.watch.processes)
+        self._lookout.programs = rewritten.watch if rewritten else None
         if rewritten is None:
             began = time.monotonic()
             self._take_slot(attempt)

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from gpushard.model.events import AttemptId
 from gpushard.model.gpus import GpuKey
+from gpushard.model.programs import Lesson
 from gpushard.model.suite import TestId
 
 
@@ -90,6 +91,12 @@ class EndProbe(_Command, frozen=True):
     attempt: AttemptId
 
 
+class TeachPrograms(_Command, frozen=True):
+    """For every pool of the GPU's node, now and later."""
+
+    programs: Lesson
+
+
 LONGEST_TURN_SECONDS = 600.0
 """How long one run may hold up the others on its node."""
 
@@ -112,4 +119,5 @@ Command = (
     | StartProbe
     | EndProbe
     | TakeTurns
+    | TeachPrograms
 )

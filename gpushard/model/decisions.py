@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from gpushard.model.events import AttemptId, PoolExited
 from gpushard.model.gpus import GpuKey
+from gpushard.model.programs import Lesson
 from gpushard.model.suite import TestId
 
 IncidentId = int
@@ -189,6 +190,12 @@ class Noted(_Decision, frozen=True):
     text: str
 
 
+class ProgramsLearnt(_Decision, frozen=True):
+    programs: Lesson
+    is_remembered: bool = False
+    """It comes from earlier runs."""
+
+
 class LoadCounted(_Decision, frozen=True):
     """The pool's latest `PoolLoaded` stands: its GPU was sound while the configs loaded."""
 
@@ -218,6 +225,7 @@ Decision = (
     | Stopped
     | Warned
     | Noted
+    | ProgramsLearnt
     | LoadCounted
     | LitRefused
 )

@@ -122,6 +122,20 @@ class GpuOpened(_Event, frozen=True):
     """A process of the attempt was seen with the GPU open. Sent at most once, before its end."""
 
     attempt: AttemptId
+    lead_seconds: float | None = None
+    """How long before that a process of the attempt had last started or ended."""
+
+
+class ProgramsWatched(_Event, frozen=True):
+    """What `--gpu-tool auto` has seen of an attempt's programs."""
+
+    attempt: AttemptId
+    suite: str
+    on_gpu: tuple[str, ...] = ()
+    doubted: tuple[str, ...] = ()
+    """Thought harmless, while a process of unknown origin had the GPU open."""
+    looks: dict[str, int] = {}
+    """How often each unknown program was seen without the GPU, in a test that passed."""
 
 
 class WorkerAwaited(_Event, frozen=True):
@@ -248,6 +262,7 @@ NodeEvent = (
     | FaultSeen
     | ResetWitnessed
     | GpuOpened
+    | ProgramsWatched
     | WorkerAwaited
     | WorkerCame
     | WorkersDiffer

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from gpushard.model.decisions import Blame, IncidentKind
 from gpushard.model.marks import RunName, UnixTime
+from gpushard.model.programs import Programs
 from gpushard.model.records import RunStarted
 
 ABSENT, UNSUPPORTED, PASSED, RETRIED, FAILED = b"-UPRF"
@@ -91,3 +92,4 @@ class PastRun(Struct, frozen=True, eq=False):
     """None where only a card's record tells of the run."""
     results: list[SuiteResults] = []
     """Kept for a shorter time than the rest."""
+    programs: Programs = {}

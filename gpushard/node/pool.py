@@ -43,6 +43,7 @@ _decoder = msgspec.json.Decoder(
     | Described
     | Printed
     | events.GpuOpened
+    | events.ProgramsWatched
     | events.SlotWanted
     | events.SlotReleased
     | events.AttemptEnded

@@ -40,6 +40,7 @@ class NodePools:
         """Each has a number among its card's, from which its pytest workers get theirs."""
         self._unflushed: set[Pool | PytestPool | WidePool] = set()
         self._unfinished: list[GpuKey] = []
+        self._lessons: list[commands.TeachPrograms] = []
 
     def send(self, command: commands.Command) -> None:
         gpu = command.gpu
@@ -48,6 +49,11 @@ class NodePools:
                 self._stop(gpu)
                 self._shares[gpu] = command.workers
                 self.of_cards[gpu] = self._start(command, (), self._from_pool)
+            case commands.TeachPrograms():
+                self._lessons.append(command)
+                for taught in (*self.of_cards.values(), *self._wide.values()):
+                    taught.send(command)
+                    self._unflushed.add(taught)
             case commands.StopPool():
                 self._stop(gpu)
             case commands.FinishPool() if gpu not in self.of_cards:
@@ -80,7 +86,10 @@ class NodePools:
         devices = self._devices()
         parts = devices.environment(order.gpu.gpu, *peers), self._setup, devices, self._loop
         if order.workers is None:
-            return Pool(order, *parts, self._family, emit)
+            pool = Pool(order, *parts, self._family, emit)
+            for lesson in self._lessons:
+                pool.send(lesson)  # It leaves with the pool's first command.
+            return pool
         from gpushard.node.pytest_pool.pool import PytestPool  # Start-up time counts.
 
         return PytestPool(order, *parts, self._family, emit)

@@ -55,6 +55,7 @@ def digest(log: RunLog, run_dir: Path) -> PastRun:
         jobs_per_gpu=min(_slots(busiest), crowd),
         record=log.planned_start.record,
         results=results,
+        programs=log.programs,
     )
 
 

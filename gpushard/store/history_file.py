@@ -1,6 +1,6 @@
 """Reads a `--history` file: lit's `results.json` or `.lit_test_times.txt`, or a record of runs.
 
-History only changes the order of tests, so whatever is wrong with the file is a warning.
+History changes no result, so whatever is wrong with the file is a warning.
 """
 
 import contextlib
@@ -13,14 +13,18 @@ from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
+
 from gpushard.inside_lit import test_times
 from gpushard.model.errors import InputError
 from gpushard.model.history import ANY_SUITE, History, SuiteHistory
 from gpushard.model.past import FAILED, PastRun
+from gpushard.model.programs import Programs
 from gpushard.store.run_record import RECORD_NAME, RecordError, is_record, read_runs
 from gpushard.store.state_dir import Warn
 from gpushard.store.text import read_text
 
+PROGRAMS_FIELD = "gpu_programs"
 _LIMIT_MB = 256
 _LONGEST_SECONDS = 1e7
 _FAILURES = ("FAIL", "XPASS", "TIMEOUT", "UNRESOLVED")
@@ -70,6 +74,16 @@ def read_history_file(path: Path, warn: Warn) -> History:
     return history
 
 
+def programs_in_results(path: Path) -> Programs:
+    """`read_history_file` gives the warnings."""
+    path = path / "results.json" if os.path.isdir(path) else path
+    with contextlib.suppress(InputError, ValueError, RecursionError):
+        text = "" if is_record(path) else read_text(path, role="history file", limit_mb=_LIMIT_MB)
+        if PROGRAMS_FIELD in text:
+            return msgspec.convert(_document(text.lstrip()).get(PROGRAMS_FIELD, {}), Programs)
+    return {}
+
+
 def _recorded(runs: Iterable[PastRun]) -> Iterator[_Row]:
     """Each test's latest pass gives its duration, and its latest result whether it failed."""
     seconds: dict[str, dict[str, float]] = defaultdict(dict)
@@ -84,10 +98,14 @@ def _recorded(runs: Iterable[PastRun]) -> Iterator[_Row]:
             yield _Row(suite, path, duration, verdicts[suite][path] == FAILED)
 
 
-def _results(text: str) -> Iterator[_Row]:
+def _document(text: str) -> dict[str, Any]:
     # Not msgspec: it refuses the NaN and the lone surrogates that lit can write.
     document, _ = json.JSONDecoder(object_hook=_row_or_object, strict=False).raw_decode(text)
-    tests = document.get("tests") if isinstance(document, dict) else None
+    return document if isinstance(document, dict) else {}
+
+
+def _results(text: str) -> Iterator[_Row]:
+    tests = _document(text).get("tests")
     return (row for row in (tests if isinstance(tests, list) else ()) if isinstance(row, _Row))
 
 

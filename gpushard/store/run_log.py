@@ -15,6 +15,7 @@ from gpushard.model.decisions import Blame, Health, IncidentKind
 from gpushard.model.errors import InputError
 from gpushard.model.gpus import UNPINNED, Gpu, GpuKey
 from gpushard.model.marks import FailureMark, SuspectMark
+from gpushard.model.programs import Lesson, Programs, apply_lesson
 from gpushard.model.records import Planned, Recalled, Record, RunStarted
 from gpushard.model.suite import Result, TestId
 from gpushard.store.journal import FILE_NAME, JournalReader
@@ -40,6 +41,8 @@ class Start:
     """The offset of each record that holds text from a pool."""
     probes: dict[events.AttemptId, GpuKey] = field(default_factory=dict)
     probe_logs: list[tuple[GpuKey, int]] = field(default_factory=list)
+    lessons: list[Lesson] = field(default_factory=list)
+    """What `--gpu-tool auto` learnt, and did not remember."""
     stopped: decisions.Stopped | None = None
     last_seconds: float = 0.0
 
@@ -88,6 +91,8 @@ class Attempt:
     is_suspect: bool = False
     used_gpu: bool = False
     """One of its processes was seen with the GPU open."""
+    seconds_before_gpu: float = 0.0
+    """How long other programs ran before that one could start its work."""
     slot_since: float | None = None
     """When it took the GPU slot that it holds now."""
     slot_seconds: float = 0.0
@@ -203,6 +208,7 @@ class RunLog:
         self.failed_teardowns: list[events.TeardownFailed] = []
         self.failure_marks: dict[str, FailureMark] = {}
         self.suspect_marks: dict[str, SuspectMark] = {}
+        self.programs: Programs = {}
         self._open_incidents: dict[decisions.IncidentId, Incident] = {}
 
     @classmethod
@@ -319,7 +325,10 @@ class RunLog:
                 self.finals[record.test] = Final(attempt, record.overruling, record.is_plain_pass)
                 self.on_trial.discard(record.test)
             case events.GpuOpened() if record.attempt in start.attempts:
-                start.attempts[record.attempt].used_gpu = True
+                attempt = start.attempts[record.attempt]
+                attempt.used_gpu = True
+                if record.lead_seconds is not None:
+                    attempt.seconds_before_gpu = max(0, now - record.lead_seconds - attempt.began)
             case events.SlotWanted() if record.attempt in start.running:
                 start.running[record.attempt].waiting_since = now
             case events.SlotReleased() if record.attempt in start.running:
@@ -376,6 +385,9 @@ class RunLog:
                 start.stopped = record
             case events.TeardownFailed():
                 self.failed_teardowns.append(record)
+            case decisions.ProgramsLearnt():
+                apply_lesson(self.programs, record.programs)
+                start.lessons += [record.programs] * (not record.is_remembered)
             case Recalled():
                 self.failure_marks |= record.failures
                 self.suspect_marks |= {mark.test: mark for mark in record.suspects}

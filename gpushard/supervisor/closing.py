@@ -10,11 +10,12 @@ from gpushard.model.settings import Settings
 from gpushard.node.interface import Node
 from gpushard.reports import marks
 from gpushard.reports.repro_line import repro_line
-from gpushard.reports.terminal import incident_story, run_lines
+from gpushard.reports.terminal import incident_story, run_lines, tool_lines
 from gpushard.reports.terminal.console import STDERR, STDOUT, Console
 from gpushard.reports.timing import time_spent
 from gpushard.store.cards import CardIncident, CardOutcome
 from gpushard.store.digest import digest
+from gpushard.store.programs import record_programs
 from gpushard.store.run_dir import RUNS_DIRECTORY
 from gpushard.store.run_log import Incident, RunLog
 from gpushard.supervisor.learning import remember_durations
@@ -52,6 +53,8 @@ def prune(settings: Settings, console: Console) -> None:
 def remember(log: RunLog, run_dir: Path, console: Console, nodes: Sequence[Node]) -> None:
     remember_durations(log, console.warn)
     start = log.starts[-1]
+    if log.programs:
+        record_programs(log.programs, start.lessons, console.warn)
     for node in start.nodes.values():
         outcomes = []
         for gpu in node.gpus:
@@ -86,11 +89,12 @@ def _card_incident(log: RunLog, incident: Incident, run_dir: Path) -> CardIncide
 
 
 def say_last_lines(log: RunLog, run_dir: Path, stopped: Stopped, console: Console) -> None:
-    for line in run_lines.uncalled_tools(log):
+    for line in tool_lines.uncalled_tools(log):
         console.say(line)
     if run_lines.ends_in_silence(log, stopped):
         return
-    tellers = [time_spent.console_lines, run_lines.counts, incident_story.closing_lines]
+    tellers = [time_spent.console_lines, tool_lines.learnt, run_lines.counts]
+    tellers.append(incident_story.closing_lines)
     if run_lines.is_at_a_desk(log):
         if stopped.verdict is Verdict.PASSED:
             console.say(f"{run_lines.in_brief(log)}; run directory: {run_dir}")

@@ -34,6 +34,7 @@ from gpushard.supervisor.planning import Planner
 from gpushard.supervisor.provenance import describe_start
 from gpushard.supervisor.recorder import Recorder
 from gpushard.supervisor.signals import Signals
+from gpushard.supervisor.teacher import Teacher
 from gpushard.supervisor.wind_down import wind_down
 
 _SECONDS_FOR_READER = 600.0
@@ -68,6 +69,7 @@ class _Supervisor:
         self._agreement = Agreement(
             self._send, lambda gpu: run_lines.pool_name(self._log.starts[-1].nodes, gpu)
         )
+        self._teacher = Teacher(self._send, self._announce)
         self._nodes: list[Node] = []
         self._unheard: set[int] = set()
         self._scheduler: Scheduler | None = None
@@ -193,6 +195,8 @@ class _Supervisor:
             self._narrator.tell(event)
         if isinstance(event, events.ProbeEnded):
             self._refuse_a_probe_that_cannot_start(event)
+        elif isinstance(event, events.ProgramsWatched):
+            self._teacher.watched(event)
         if self._scheduler is None:
             self._gather_nodes(event)
         else:
@@ -256,6 +260,8 @@ class _Supervisor:
             assert self._log.plan is not None
             if tests := self._log.plan.selected:
                 self._reporter.begin(tests, plan.total_workers, list(self._log.finals))
+            nodes, known = self._log.starts[-1].nodes, self._log.programs
+            self._teacher.begin(self._settings, manifest, nodes, known, self._console.warn)
             self._narrator.open_view(self._planner.expected_seconds)
             self._decide(plan)
 
@@ -276,6 +282,10 @@ class _Supervisor:
                 self._refusal = action.exit
             else:
                 self._narrator.tell(action)
+
+    def _announce(self, decision: decisions.Decision) -> None:
+        self._recorder.add(self._recorder.now(), decision)
+        self._narrator.tell(decision)
 
     def _send(self, command: commands.Command) -> None:
         if isinstance(command, commands.StartPool):

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gpushard.core.capacity import pools_of
+from gpushard.core.capacity import allot, pools_of
 from gpushard.core.scheduler import Scheduler
 from gpushard.model import commands, decisions, events
 from gpushard.model.decisions import Health, IncidentKind, IncidentOpened
@@ -36,6 +36,7 @@ from gpushard.reports.wording import gpu_name
 from gpushard.supervisor.agreement import Agreement
 from gpushard.supervisor.nodes import with_test_name
 from gpushard.supervisor.signals import Signals
+from gpushard.supervisor.teacher import Teacher
 
 FAILURES_TO_GIVE_UP = 3
 """A run waits long for a GPU that fails its checks from the start. A tool's user should not."""
@@ -125,6 +126,7 @@ class Session:
         self._signals = Signals(self._loop, self.console, self._inbox.appendleft)
         self._family = Family(self._loop)
         self._agreement = Agreement(self._send, gpu_name)
+        self._teacher = Teacher(self._send, self._news.append)
         self._node: LocalNode | None = None
         self._core: Scheduler | None = None
         self._starts_pools = False
@@ -134,7 +136,7 @@ class Session:
 
     def open(self, shard_cores: int) -> None:
         s = self.settings
-        setup = NodeSetup(0, s.lit, s.cwd, s.gpus, s.probe_command, (), shard_cores)
+        setup = NodeSetup(0, s.lit, s.cwd, s.gpus, s.probe_command, s.gpu_tools, shard_cores)
         with self._signals.may_interrupt():  # A stuck driver can hold the search for GPUs.
             self._node = LocalNode(setup, self._loop, self._family, self._inbox.append)
         while self._inbox or not hasattr(self, "ready"):
@@ -191,6 +193,7 @@ class Session:
                         why = self._explain(gpu, news.detail)
                         raise InfrastructureError(f"{gpu_name(gpu)} is unusable: {why}; {_WAY_OUT}")
         self.manifest = self._agreement.manifest
+        self._teacher.begin(self.settings, self.manifest, [0], {}, self.warnings.setdefault)
 
     def _configure_pytest(self) -> None:
         reporter = self._reporter()
@@ -239,13 +242,25 @@ class Session:
         only_on: GpuKey | None = None,
         widths: Mapping[TestId, int] | None = None,
     ) -> None:
-        """Queues the tests, each with a fresh `%t`. From now on a GPU runs `jobs` at once."""
-        shares = {pool: jobs * (only_on in (None, pool)) for pool in self.pools}
-        capacities = [Capacity(pool, share, share) for pool, share in shares.items()]
+        """Queues the tests, each with a fresh `%t`. From now on a GPU has `jobs` slots."""
+        workers = self.workers(jobs)
+        capacities = [
+            Capacity(pool, workers[pool], jobs) if only_on in (None, pool) else Capacity(pool, 0, 0)
+            for pool in self.pools
+        ]
         everything, groups = self.manifest.tests, self.manifest.group_limits
         self.queued.update(tests)
-        parts = everything, tests, capacities, sum(shares.values()), groups
-        self._decide(Plan(*parts, is_rerun=True, widths=widths or {}))
+        parts = everything, tests, capacities, sum(c.workers for c in capacities), groups
+        on_demand = bool(self.settings.gpu_tools)
+        self._decide(Plan(*parts, on_demand, is_rerun=True, widths=widths or {}))
+
+    def workers(self, jobs: int) -> dict[GpuKey, int]:
+        """How many tests each pool runs at once: under `--gpu-tool`, as many as in a run."""
+        if not (jobs and self.settings.gpu_tools):
+            return dict.fromkeys(self.pools, jobs)
+        wanted = replace(self.settings, jobs=replace(self.settings.jobs, per_gpu=jobs))
+        shares = allot(wanted, {0: self.ready}).capacities
+        return {share.gpu: max(jobs, share.workers) for share in shares if share.gpu in self.pools}
 
     def pause(self) -> None:
         """Withdraws the tests that have not started, and has each GPU probed."""
@@ -362,6 +377,8 @@ class Session:
                 self.warnings[event.text] = None
             case events.ManifestSent():
                 self._agreement.receive(event)
+            case events.ProgramsWatched():
+                self._teacher.watched(event)
             case events.PoolFinished():
                 self._unfinished.discard(event.gpu)
             case events.PoolLoaded():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpushard.inside_lit.tool_calls import ToolFinder
+from gpushard.inside_lit.gpu_tools.calls import ToolFinder
 
 FINDER = ToolFinder(["tool", "/opt/bin/wrap"])
 BOTH_SHELLS = pytest.mark.parametrize("is_bash", [False, True])

@@ -175,4 +175,4 @@ class PytestWorker:
 
 
 def _has_open(pid: int, device_files: Sequence[str]) -> bool:
-    return any(True for _ in open_devices(pid, tuple(device_files)))
+    return bool(open_devices(pid, tuple(device_files)))

@@ -6,6 +6,7 @@ from typing import TextIO
 
 from gpushard.model.suite import Result
 from gpushard.reports.outcomes import Outcome, finished, name_of, testing_seconds
+from gpushard.store.history_file import PROGRAMS_FIELD
 from gpushard.store.run_log import RunLog
 
 _NOT_EXECUTED = ("SKIPPED", "EXCLUDED")
@@ -15,7 +16,10 @@ def write_lit_json(log: RunLog, file: TextIO) -> list[Outcome]:
     """Returns the rows, since this is the one report that has to read every result."""
     version = log.plan.manifest.lit_version if log.plan else ()
     file.write(f'{{\n  "__version__": {_nested(version, 2)},\n')
-    file.write(f'  "elapsed": {testing_seconds(log):.4f},\n  "tests": [')
+    file.write(f'  "elapsed": {testing_seconds(log):.4f},\n')
+    if log.programs:
+        file.write(f'  "{PROGRAMS_FIELD}": {_nested(log.programs, 2)},\n')
+    file.write('  "tests": [')
     outcomes, separator = [], "\n"
     for outcome, result in finished(log):
         outcomes.append(outcome)

@@ -116,26 +116,6 @@ def counts(log: RunLog) -> list[str]:
     return lines
 
 
-def uncalled_tools(log: RunLog) -> list[str]:
-    """A misspelt `--gpu-tool` changes no result, so nothing else would show it."""
-    tools = log.starts[-1].record.settings.gpu_tools
-    if not tools or not log.finals or log.unfinished():
-        return []
-    names = {tool.rstrip("/").rpartition("/")[2]: tool for tool in tools}
-    called: set[str] = set()
-    # Not only final attempts: one that hung or lost its worker may have told nothing.
-    for attempt in (attempt for start in log.starts for attempt in start.attempts.values()):
-        own = names.keys() & {word.strip("'\"") for word in attempt.programs.split()}
-        if attempt.called_a_tool and not own:
-            return []  # `programs` is a rough reading, and it has missed one.
-        called |= own
-    return [
-        f"warning: no test of this run calls {tool!r}; check the spelling of --gpu-tool"
-        for name, tool in names.items()
-        if name not in called
-    ]
-
-
 def ends_in_silence(log: RunLog, stopped: Stopped) -> bool:
     """Under lit's `-q`, a run that went well ends with no line of ours."""
     went_well = stopped.verdict is Verdict.PASSED and not (log.incidents or log.unfinished())

@@ -5,7 +5,6 @@ upper limits, because tests slow each other down in ways that one run cannot sho
 """
 
 import heapq
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
@@ -15,10 +14,11 @@ from gpushard.model.settings import DEFAULT_JOBS_PER_GPU
 from gpushard.reports.lit import lit_arguments
 from gpushard.reports.timing.workload import Workload
 from gpushard.reports.wording import counted, duration, pool_name
-from gpushard.store.run_log import RunLog
+from gpushard.store.run_log import Attempt, RunLog
 
 _LEAST_SHARE = 0.1
 _LEAST_SECONDS = 1.0
+_SECONDS_TO_BE_SEEN = 0.1
 _LEAST_SECONDS_TO_EXPERIMENT = 60.0
 
 Priced = Iterator[tuple[float, str]]
@@ -32,6 +32,7 @@ def best_change(log: RunLog, work: Workload, seconds: float, lost_seconds: float
         _order(work),
         _longest_test(log, work),
         _job_cap(work),
+        _gpu_tools(work),
         _parallelism_group(work),
         _incidents(log, work, lost_seconds),
     )
@@ -87,6 +88,24 @@ def _job_cap(work: Workload) -> Priced:
         yield saved, f"add CPUs, which held {held}, or raise --max-total-jobs if they were idle"
 
 
+def _gpu_tools(work: Workload) -> Priced:
+    settings, whole = work.start.record.settings, sum(work.durations)
+    if work.on_demand or settings.jobs.follow_lit or not any(a.used_gpu for a in work.attempts):
+        return
+    idle = sum(map(_seconds_off_the_gpu, work.attempts)) * (not settings.lit.is_pytest)
+    workers = sum(settings.jobs.max_total or node.cpus for node in work.start.nodes.values())
+    floor = max((work.slot_work - idle) / work.slots, whole / workers, work.longest_seconds)
+    facts = f"{idle / (whole or 1):.0%} of the tests' time held a GPU slot without using the GPU"
+    yield work.bound_seconds - floor, f"pass --gpu-tool auto, since {facts}"
+
+
+def _seconds_off_the_gpu(attempt: Attempt) -> float:
+    """A test of one program gains nothing, however late that opens the GPU."""
+    if attempt.used_gpu:
+        return attempt.seconds_before_gpu * (len(attempt.programs.split()) > 1)
+    return attempt.seconds * (attempt.seconds > _SECONDS_TO_BE_SEEN)
+
+
 def _parallelism_group(work: Workload) -> Priced:
     manifest = work.plan.manifest
     if not manifest.group_limits:
@@ -122,9 +141,6 @@ def _experiment(work: Workload, seconds: float) -> str | None:
     ):
         return None
     facts = f"{counted(work.slots, 'slot')} were the limit on {cpus} CPUs"
-    programs = Counter(len(attempt.programs.split()) > 1 for attempt in work.attempts)
-    if not work.on_demand and programs[True] > programs[False]:
-        return f"{facts}; if only one of a test's programs uses the GPU, name it with --gpu-tool"
     return f"{facts}; `gpushard tune` measures whether the GPUs can take more --jobs-per-gpu"
 
 

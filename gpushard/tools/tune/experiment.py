@@ -19,7 +19,7 @@ from gpushard.tools.tune.analysis import Sample
 from gpushard.tools.tune.passes import Pass, ran_out_of_memory
 
 _MIN_SAMPLE = 32
-_TESTS_PER_SLOT = 2
+_TESTS_PER_WORKER = 2
 
 
 @dataclass(frozen=True)
@@ -89,8 +89,8 @@ class Experiment:
         tests = sorted(set(session.select()) - find_skipped(session.manifest, entries)[0])
         if not tests:
             raise InputError(f"{skip_file} leaves no test to run; shorten it")
-        slots = self._counts[-1] * len(session.pools)
-        size = self._design.sample or max(_MIN_SAMPLE, _TESTS_PER_SLOT * slots)
+        workers = sum(session.workers(self._counts[-1]).values())
+        size = self._design.sample or max(_MIN_SAMPLE, _TESTS_PER_WORKER * workers)
         self.tests = random.Random(0).sample(tests, min(size, len(tests)))
 
     def _screen(self) -> None:

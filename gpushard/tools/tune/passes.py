@@ -105,5 +105,6 @@ class Pass:
         """Once every timed test has started, those that have finished keep the slots busy."""
         session = self._session
         if self._unfinished.isdisjoint(session.queued):
-            while self._finished and len(session.running) < self._jobs * len(session.pools):
+            workers = sum(session.workers(self._jobs).values())
+            while self._finished and len(session.running) < workers:
                 session.submit([self._finished.popleft()], self._jobs)

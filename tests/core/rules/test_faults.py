@@ -115,7 +115,6 @@ class TestWhichCardIsNamed:
         desk.probe_ends(0, ProbeOutcome.UNHEALTHY, status=1)
         desk.prints(1, hang(1))
         assert (opened(desk), located(desk), suspects(desk)) == ([0], [1], [1])
-        desk.prints(0, hang(1))
         quoted = decisions.IncidentQuoted(1, decisions.IncidentKind.HANG, "hang")
         assert desk.of(decisions.IncidentQuoted) == [quoted]
 

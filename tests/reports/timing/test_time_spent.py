@@ -65,17 +65,20 @@ def test_a_parallelism_group_that_serialised_the_run(script):
 
 
 @pytest.mark.parametrize(
-    ("cpus", "programs", "expected"),
+    ("cpus", "programs", "before_gpu", "expected"),
     [
-        (64, "FileCheck mlir-runner", "--gpu-tool"),
-        (64, "kernel", "gpushard tune"),
-        (8, "a b", None),
+        (64, "compile runner", 7.5, "--gpu-tool auto, since 75% of the tests' time"),
+        (64, "compile runner", 7.5, "that would save up to 1 min 15 s"),
+        (16, "compile runner", 7.5, "that would save up to 50"),
+        (64, "FileCheck runner", 0.0, "gpushard tune"),
+        (64, "kernel", 7.5, "gpushard tune"),
+        (8, "compile runner", 7.5, None),
     ],
 )
-def test_full_slots_beside_spare_cpus_call_for_a_trial(script, cpus, programs, expected):
+def test_full_slots_beside_spare_cpus(script, cpus, programs, before_gpu, expected):
     script.start(cpus=cpus).plan(80).schedule(dict.fromkeys(range(80), 10.0))
     for attempt in script.log.starts[-1].attempts.values():
-        attempt.programs = programs
+        attempt.programs, attempt.used_gpu, attempt.seconds_before_gpu = programs, True, before_gpu
     assert expected in advice(script) if expected else advice(script) is None
 
 

@@ -13,7 +13,7 @@ import struct
 import time
 from typing import Callable
 
-from .wire import Wire
+from ..wire import Wire
 
 _PF_EXITING = 0x4
 
@@ -24,6 +24,7 @@ class _Claim:
     def __init__(self) -> None:
         self.tools: dict[int, int] = {}
         """The pid at the other end of each connection."""
+        self.tickets: dict[int, str] = {}
         self.asked_at: float | None = None
         """Set while the core has yet to answer."""
         self.has_slot = False
@@ -38,7 +39,9 @@ class SlotDesk:
         channel: Wire,
         watch: Callable[[int, Callable[[], None]], None],
         close: Callable[[int], None],
+        is_harmless: Callable[[str], bool],
     ) -> None:
+        self._is_harmless = is_harmless
         self._channel = channel
         self._watch = watch
         self._close = close
@@ -57,8 +60,11 @@ class SlotDesk:
             return False
         claim.waited += time.monotonic() - claim.asked_at
         claim.asked_at, claim.has_slot = None, True
-        for connection in claim.tools:
+        for connection in list(claim.tools):
             _admit(connection)
+            if self._is_harmless(claim.tickets[connection]):  # It was learnt while this waited.
+                del claim.tools[connection]
+                self._close(connection)
         self._release_if_unused(attempt, claim)
         return True
 
@@ -79,13 +85,13 @@ class SlotDesk:
         self._watch(connection, lambda: self._arrive(connection, pid))
 
     def _arrive(self, connection: int, pid: int) -> None:
-        words = _read(connection)
-        attempt = int(words) if words.isdigit() else -1
+        number, _, ticket = _read(connection).decode(errors="replace").partition("-")
+        attempt = int(number) if number.isdecimal() else -1
         claim = self._claims.get(attempt)
         if claim is None:
             self._close(connection)
             return
-        claim.tools[connection] = pid
+        claim.tools[connection], claim.tickets[connection] = pid, ticket
         self._watch(connection, lambda: self._leave(connection, attempt))
         if claim.has_slot:
             _admit(connection)

@@ -1,4 +1,4 @@
-"""Finds where a test's RUN lines call a GPU tool, or says that it cannot be sure.
+"""Finds the calls in a test's RUN lines, or says that it cannot be sure.
 
 It reads only the plain shell that bash and lit's own shell read alike. Being unsure is always
 safe: the test then holds its slot throughout.
@@ -32,8 +32,14 @@ _ASSIGNMENT = re.compile(r"\w+=")
 class Call(NamedTuple):
     line: int
     column: int
-    program: str
-    """As the test spells it, less any quotes."""
+    words: list[str]
+    """The program as the test spells it and its arguments, less any quotes and redirections."""
+    wrappers: list[str]
+    """What stands before the program."""
+
+    @property
+    def is_negated(self) -> bool:
+        return any(_base_name(word) in ("not", "!") for word in self.wrappers)
 
 
 class _Word(NamedTuple):
@@ -48,32 +54,53 @@ class _Unsure(Exception):
 class ToolFinder:
     def __init__(self, names: Sequence[str]) -> None:
         self._names = {_base_name(name.rstrip("/")) for name in names}
-        any_name = "|".join(map(re.escape, self._names))
+        any_name = "|".join(map(re.escape, self._names)) or "(?!)"
         # `mlir-runner.txt` and `test/mlir-runner/a.mlir` are not the program.
         self._mention = re.compile(rf"(?<![\w.+-])(?:{any_name})(?![\w.+/-])")
 
+    def is_mentioned(self, script: Sequence[str]) -> bool:
+        return any(map(self._mention.search, script))
+
     def calls(self, script: Sequence[str], *, is_bash: bool) -> list[Call]:
         """Empty unless each mention of a tool is a plain call, or an argument of one."""
-        if not any(map(self._mention.search, script)):
+        if not self.is_mentioned(script):
             return []
+        found = []
         try:
-            return [
-                Call(number, *word)
-                for number, line in enumerate(script)
-                for command in _commands(line, is_bash)
-                for word in self._call_in(command)
-            ]
+            for call, texts in _calls(script, is_bash):
+                is_tool = bool(call.words) and _base_name(call.words[0]) in self._names
+                if self.is_mentioned(call.wrappers if is_tool else texts):
+                    return []
+                found += [call] * is_tool
         except _Unsure:
             return []
+        return found
 
-    def _call_in(self, command: list[_Word]) -> list[_Word]:
-        position = _program_position([word.text for word in command])
-        program = command[position].text if position < len(command) else ""
-        is_tool = _base_name(program) in self._names
-        outside = command[:position] if is_tool else command
-        if _OPAQUE_PROGRAM.search(program) or any(self._mention.search(w.text) for w in outside):
-            raise _Unsure
-        return [command[position]] if is_tool else []
+
+def all_calls(script: Sequence[str], *, is_bash: bool) -> list[Call] | None:
+    """None unless every command is a plain call."""
+    try:
+        return [call for call, _ in _calls(script, is_bash) if call.words]
+    except _Unsure:
+        return None
+
+
+def without_wrappers(words: list[str]) -> list[str]:
+    return words[_program_position(words) :]
+
+
+def _calls(script: Sequence[str], is_bash: bool) -> Iterator[tuple[Call, list[str]]]:
+    """Each with all of its words."""
+    for number, line in enumerate(script):
+        for command in filter(None, _commands(line, is_bash)):
+            texts = [word.text for word in command]
+            position = _program_position(texts)
+            rest = texts[position:]
+            if rest and _OPAQUE_PROGRAM.search(rest[0]):
+                raise _Unsure
+            words = rest[:1] + [w for before, w in zip(rest, rest[1:]) if ">" not in (before, w)]
+            column = command[position].column if rest else 0
+            yield Call(number, column, words, texts[:position]), texts
 
 
 def _commands(line: str, is_bash: bool) -> Iterator[list[_Word]]:

@@ -1,7 +1,7 @@
-"""`python -IS shim.py DESK ATTEMPT PATIENCE PATH ARGV...`: waits for a slot, then becomes the tool.
+"""`python -IS shim.py DESK REQUEST PATIENCE FD PATH ARGV...`: waits for a slot, becomes the tool.
 
-The tool inherits the connection to the desk, so the slot goes back however the tool ends. This
-runs before every use of a tool, so it imports only what is built in or compiled.
+The tool inherits the connection to the desk as FD, so the slot goes back however the tool ends.
+This runs before every use of a tool, so it imports only what is built in or compiled.
 """
 
 import _signal  # type: ignore[import-not-found]
@@ -10,9 +10,6 @@ import _stat
 import posix
 import select
 import sys
-
-_HIGH_DESCRIPTOR = 213
-"""Out of the way of a wrapper script's `exec 3>file`."""
 
 
 def _wait_for_input(seconds: float) -> None:
@@ -23,13 +20,13 @@ def _wait_for_input(seconds: float) -> None:
         poll.poll(seconds * 1000)
 
 
-def _take_slot(desk: str, attempt: str) -> None:
+def _take_slot(desk: str, request: str, descriptor: int) -> None:
     connection = _socket.socket(_socket.AF_UNIX)
     connection.connect(desk)
-    connection.send(attempt.encode())
+    connection.send(request.encode())
     if not connection.recv(1):
         sys.exit("[gpushard] the test ended before this command had a GPU slot")
-    posix.dup2(connection.fileno(), _HIGH_DESCRIPTOR)
+    posix.dup2(connection.fileno(), descriptor)
 
 
 def _environment(tool: str) -> "dict[bytes, bytes]":
@@ -53,12 +50,12 @@ def _undo_pythons_signals() -> None:
         _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
 
 
-def main(desk: str, attempt: str, patience: str, tool: str, *argv: str) -> None:
+def main(desk: str, request: str, patience: str, descriptor: str, tool: str, *argv: str) -> None:
     _undo_pythons_signals()
     environment = _environment(tool)
     _wait_for_input(float(patience))
     try:
-        _take_slot(desk, attempt)
+        _take_slot(desk, request, int(descriptor))
         posix.execve(tool, argv, environment)
     except OSError as error:
         sys.stderr.write(f"[gpushard] cannot start {tool}: {error.strerror}\n")

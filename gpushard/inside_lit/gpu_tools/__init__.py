@@ -1,0 +1,1 @@
+"""`--gpu-tool` inside lit: which commands wait for a GPU slot, and how they get it."""
