@@ -11,7 +11,8 @@ from gpushard.model.events import ProgramsWatched
 from gpushard.model.programs import Programs, apply_lesson
 
 _LOOKS_TO_TRUST = 30
-_MOST_LOOKS_A_TEST = 10
+_LEAST_LOOKS_A_TEST, _MOST_LOOKS_A_TEST = 3, 10
+"""A program that is seen less often is too short-lived for its use of the GPU to show."""
 
 
 class ProgramLearner:
@@ -24,7 +25,8 @@ class ProgramLearner:
         news: dict[str, bool | None] = {}
         notes = []
         for name, looks in seen.looks.items():
-            self._looks[seen.suite, name] += min(looks, _MOST_LOOKS_A_TEST)
+            if looks >= _LEAST_LOOKS_A_TEST:
+                self._looks[seen.suite, name] += min(looks, _MOST_LOOKS_A_TEST)
             if name not in known and self._looks[seen.suite, name] >= _LOOKS_TO_TRUST:
                 news[name] = False
         for name in seen.doubted:

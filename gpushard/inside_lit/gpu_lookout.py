@@ -90,7 +90,7 @@ class GpuLookout:
                 lead = round(time.monotonic() - self._started_at, 3)
                 self._tell(attempt, {"type": "GpuOpened", "lead_seconds": lead})
                 self._attempt = attempt if programs else None
-            if programs and (users or programs.is_learning):
+            if programs and (users or programs.has_unknown):
                 self._tell(attempt, programs.look(living, has_gpu))
 
     def _tell(self, attempt: int | None, message: Message | None) -> None:

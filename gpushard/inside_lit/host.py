@@ -79,7 +79,11 @@ class Host:
     def _open_desk(self) -> list[str]:
         workshop = self._workshop
         self._desk = SlotDesk(
-            workshop.scratch, self._channel, self._watch, self._close, self._knowledge.is_harmless
+            workshop.scratch,
+            self._channel,
+            self._watch,
+            self._close,
+            self._knowledge.ticket_uses_gpu,
         )
         tools = workshop.tools = GpuTools(workshop.tool_names, self._desk.address, self._knowledge)
         return [f"--gpu-tool has no effect: {tools.obstacle}"] if tools.obstacle else []

@@ -9,10 +9,10 @@ def learn(learner, suite="s", **seen):
 
 def test_no_single_test_makes_a_program_harmless_however_long_it_ran():
     learner = ProgramLearner({})
-    lessons = [learn(learner, looks={"long": 9000, "short": 1}) for _ in range(30)]
+    lessons = [learn(learner, looks={"long": 9000, "short": 3, "blink": 2}) for _ in range(30)]
     assert [(n, lesson) for n, lesson in enumerate(lessons, 1) if lesson] == [
         (3, [ProgramsLearnt({"s": {"long": False}})]),
-        (30, [ProgramsLearnt({"s": {"short": False}})]),
+        (10, [ProgramsLearnt({"s": {"short": False}})]),
     ]
 
 

@@ -12,7 +12,7 @@ from .names import UTILITIES
 
 def ticket(suite: str, name: str) -> str:
     """Stands for a program on the shim's command line, where its name would need quotes."""
-    return hashlib.sha256(os.fsencode(f"{suite}\0{name}")).hexdigest()[:16]
+    return name and hashlib.sha256(os.fsencode(f"{suite}\0{name}")).hexdigest()[:16]
 
 
 class Knowledge:
@@ -29,8 +29,8 @@ class Knowledge:
         """None while that is unknown."""
         return self._uses_gpu.get(ticket(suite, name), False if name in UTILITIES else None)
 
-    def is_harmless(self, ticket: str) -> bool:
-        return self._uses_gpu.get(ticket) is False
+    def ticket_uses_gpu(self, ticket: str) -> bool | None:
+        return self._uses_gpu.get(ticket) if ticket else True
 
     def names_a_tool(self, suite: str, arguments: Sequence[str]) -> bool:
         return any(self.uses_gpu(suite, os.path.basename(word)) for word in arguments)

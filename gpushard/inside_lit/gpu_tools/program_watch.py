@@ -33,7 +33,9 @@ class ProgramWatch:
         self._negated = negated
         self._looks: Counter[str] = Counter()
         self._told: set[str | None] = set()
-        self.is_learning = bool(unknown)
+        self.has_unknown = bool(unknown)
+        self.is_learning = False
+        """An unknown program was running at the last look."""
 
     def look(self, processes: Iterable[int], has_gpu: Callable[[int], bool]) -> Message | None:
         """`processes` has parents before their children. Returns what is news."""
@@ -47,6 +49,7 @@ class ProgramWatch:
                 name = owners[pid] if pid in owners else self._identify(pid)
                 users.update([name] if name is not None or has_gpu(pid) else [])
         self._looks.update(set(owners.values()))
+        self.is_learning = any(n in self._unknown and n not in users for n in owners.values())
         news = users - self._told
         self._told |= news
         tools = [n for n in news if n is not None and (n in self._harmless or n in self._unknown)]

@@ -16,6 +16,7 @@ from typing import Callable
 from ..wire import Wire
 
 _PF_EXITING = 0x4
+_SECONDS_TO_BE_WATCHED = 0.1
 
 
 class _Claim:
@@ -27,6 +28,7 @@ class _Claim:
         self.tickets: dict[int, str] = {}
         self.asked_at: float | None = None
         """Set while the core has yet to answer."""
+        self.granted_at = 0.0
         self.has_slot = False
         self.keeps_slot = False
         self.waited = 0.0
@@ -39,9 +41,9 @@ class SlotDesk:
         channel: Wire,
         watch: Callable[[int, Callable[[], None]], None],
         close: Callable[[int], None],
-        is_harmless: Callable[[str], bool],
+        uses_gpu: Callable[[str], bool | None],
     ) -> None:
-        self._is_harmless = is_harmless
+        self._uses_gpu = uses_gpu
         self._channel = channel
         self._watch = watch
         self._close = close
@@ -58,11 +60,14 @@ class SlotDesk:
         claim = self._claims.get(attempt)
         if claim is None or claim.asked_at is None:
             return False
-        claim.waited += time.monotonic() - claim.asked_at
+        claim.granted_at = time.monotonic()
+        claim.waited += claim.granted_at - claim.asked_at
         claim.asked_at, claim.has_slot = None, True
         for connection in list(claim.tools):
             _admit(connection)
-            if self._is_harmless(claim.tickets[connection]):  # It was learnt while this waited.
+            if (
+                self._uses_gpu(claim.tickets[connection]) is False
+            ):  # It was learnt while this waited.
                 del claim.tools[connection]
                 self._close(connection)
         self._release_if_unused(attempt, claim)
@@ -106,6 +111,9 @@ class SlotDesk:
         self._close(connection)
         # A tool that closes the descriptors that it inherited is still on the GPU.
         claim.keeps_slot |= _runs_on(claim.tools.pop(connection))
+        # A program is judged when its test ends, which must not queue again behind its like.
+        if claim.has_slot and self._uses_gpu(claim.tickets[connection]) is None:
+            claim.keeps_slot |= time.monotonic() - claim.granted_at > _SECONDS_TO_BE_WATCHED
         self._release_if_unused(attempt, claim)
 
     def _release_if_unused(self, attempt: int, claim: _Claim) -> None:
