@@ -7,10 +7,9 @@ from typing import Any
 import click
 
 from gpushard.cli.options import OPTIONS, GpuListCommand, settings_from, with_options
-from gpushard.model.errors import InputError
+from gpushard.model.errors import InputError, NothingFailed
 from gpushard.model.settings import Settings
 from gpushard.reports.terminal.console import Console
-from gpushard.supervisor.last_failures import NothingFailed
 from gpushard.supervisor.provenance import RECORDED_VARIABLES
 
 
@@ -48,7 +47,7 @@ def _start(settings: Settings, *, dry_run: bool) -> int:
 
         return describe_run(settings)
     from gpushard.reports.terminal.listing import console_for
-    from gpushard.supervisor.run import supervise
+    from gpushard.supervisor.launch import supervise
 
     return supervise(settings, console_for(settings.lit))
 

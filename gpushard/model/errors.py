@@ -26,3 +26,7 @@ class FailedOutsideTests(GpushardError):
     """pytest fails a run whose cases all passed, as for too little coverage."""
 
     exit_code = 1
+
+
+class NothingFailed(Exception):
+    """`--failed-from` leaves nothing to run, which is no error."""

@@ -1,12 +1,12 @@
 """From the core's `Stopped` to the exit code: lit's summary, the reports, and leaving nothing."""
 
 import time
+from collections import deque
 from collections.abc import Callable
 
-from gpushard.core.ending import conclude
 from gpushard.model.decisions import Stopped, StopReason, Verdict
 from gpushard.model.errors import FailedOutsideTests, GpushardError, InfrastructureError, InputError
-from gpushard.model.events import PoolExited
+from gpushard.model.events import Event, PoolExited
 from gpushard.model.settings import LitCommand
 from gpushard.node.interface import Node
 from gpushard.processes.family import Family
@@ -20,18 +20,10 @@ from gpushard.supervisor.nodes import see_off
 from gpushard.supervisor.past import Past
 from gpushard.supervisor.recorder import Recorder
 from gpushard.supervisor.signals import Signals
+from gpushard.supervisor.wind_down import wind_down
 
 _REPORTER_SECONDS = 300.0
 _SECONDS_AFTER_SIGNAL = 2.5
-
-
-def overrule(recorder: Recorder, reason: StopReason, cause: str, exit_code: int) -> Stopped:
-    """Ends a run that the core has not begun, or whose green verdict cannot be reported."""
-    log = recorder.log
-    failures = 0 if log.starts[-1].plan else sum(final.failed for final in log.finals.values())
-    stopped = conclude(reason, cause, exit_code, failures=failures, incidents=0)
-    recorder.add(recorder.now(), stopped)
-    return stopped
 
 
 class Ending:
@@ -57,6 +49,11 @@ class Ending:
     def _lit(self) -> LitCommand:
         return self._log.starts[-1].record.settings.lit
 
+    def wind_down(self, inbox: deque[Event]) -> None:
+        if self._lit.is_pytest:
+            parts = self._nodes, inbox, self._loop, self._family
+            wind_down(self._recorder, *parts, self._console.warn)
+
     def finish(self, stopped: Stopped, refusal: PoolExited | None) -> int:
         plan = self._log.starts[-1].plan
         never_began = plan is None and stopped.reason is StopReason.HALTED
@@ -67,7 +64,7 @@ class Ending:
             return self._explain_refusal(stopped, refusal)
         if plan is None and stopped.verdict is Verdict.INFRASTRUCTURE and self._log.finals:
             # The core has not heard of the failures of earlier starts, which win.
-            stopped = overrule(self._recorder, stopped.reason, stopped.cause, stopped.exit_code)
+            stopped = self._recorder.overrule(stopped.reason, stopped.cause, stopped.exit_code)
         self._recorder.keep()
         has_summary = plan is not None and plan.selected
         if has_summary and self._recorder.flush():
@@ -81,7 +78,7 @@ class Ending:
             trouble = self._await_summary() or trouble
         if trouble is not None and stopped.exit_code == 0:
             reason = StopReason.COMPLETE if trouble.exit_code == 1 else StopReason.HALTED
-            stopped = overrule(self._recorder, reason, str(trouble), trouble.exit_code)
+            stopped = self._recorder.overrule(reason, str(trouble), trouble.exit_code)
             self._write_reports()
         elif trouble is not None and self._recorder.failure is None:
             self._console.warn(str(trouble))

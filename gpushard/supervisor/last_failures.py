@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from gpushard.model.errors import InputError
+from gpushard.model.errors import InputError, NothingFailed
 from gpushard.model.past import TestName
 from gpushard.model.settings import Settings
 from gpushard.model.suite import Manifest, TestId
@@ -11,10 +11,6 @@ from gpushard.reports.wording import counted
 from gpushard.store.digest import name_in_suite
 from gpushard.store.run_log import RunLog
 from gpushard.store.state_dir import Warn
-
-
-class NothingFailed(Exception):
-    """There is nothing to run, which is no error."""
 
 
 class LastFailures:

@@ -4,6 +4,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from gpushard.core.ending import conclude
+from gpushard.model.decisions import Stopped, StopReason
 from gpushard.model.errors import InputError
 from gpushard.model.records import Record
 from gpushard.model.settings import Settings
@@ -43,6 +45,14 @@ class Recorder:
 
     def add(self, seconds: float, record: Record) -> None:
         self.log.apply(self._journal.append(seconds, record), seconds, record)
+
+    def overrule(self, reason: StopReason, cause: str, exit_code: int) -> Stopped:
+        """Ends a run that the core has not begun, or whose green verdict cannot be reported."""
+        log = self.log
+        failures = 0 if log.starts[-1].plan else sum(final.failed for final in log.finals.values())
+        stopped = conclude(reason, cause, exit_code, failures=failures, incidents=0)
+        self.add(self.now(), stopped)
+        return stopped
 
     def flush(self) -> bool:
         if self.failure is None:

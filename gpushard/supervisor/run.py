@@ -8,6 +8,7 @@ The core starts the pools and ends the run. The steps between, up to its plan, a
 import os
 import signal
 from collections import deque
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -28,43 +29,31 @@ from gpushard.reports.terminal.console import Console
 from gpushard.reports.terminal.narrator import Narrator
 from gpushard.supervisor import resume
 from gpushard.supervisor.agreement import Agreement, workers_differ
-from gpushard.supervisor.ending import Ending, overrule
 from gpushard.supervisor.nodes import start_nodes, with_test_name, worker_shares
 from gpushard.supervisor.planning import Planner
 from gpushard.supervisor.provenance import describe_start
 from gpushard.supervisor.recorder import Recorder
 from gpushard.supervisor.signals import Signals
 from gpushard.supervisor.teacher import Teacher
-from gpushard.supervisor.wind_down import wind_down
 
-_SECONDS_FOR_READER = 600.0
-"""How long the end of a run waits for a reader of stdout who takes nothing, such as a pager."""
-
-
-def supervise(settings: Settings, console: Console | None = None) -> int:
-    """Runs the suite and returns the exit code. Takes over the process's signals and children."""
-    console = console or Console()
-    console.waits_for_reader = False  # Deadlines must be kept even while nobody reads.
-    try:
-        return _Supervisor(settings, console).run()
-    finally:
-        if not console.catch_up(_SECONDS_FOR_READER):
-            console.give_up()
-        console.waits_for_reader = True
-        signal.setitimer(signal.ITIMER_REAL, 0)  # Python drops its handler as it exits.
+if TYPE_CHECKING:
+    from gpushard.supervisor.ending import Ending
 
 
-class _Supervisor:
-    def __init__(self, settings: Settings, console: Console) -> None:
+class Supervisor:
+    def __init__(
+        self, settings: Settings, console: Console, loop: Loop, family: Family, reporter: Reporter
+    ) -> None:
         self._settings = settings
         self._console = console
         self._planner = Planner(settings, console)
-        self._loop = Loop()
+        self._loop, self._family, self._reporter = loop, family, reporter
         self._inbox: deque[events.Event] = deque()
         self._deferred: deque[events.AttemptEnded] = deque()
         self._signals = Signals(self._loop, console, self._inbox.appendleft)
         self._recorder = Recorder(settings)
-        self._log = self._recorder.log
+        self._log = log = self._recorder.log
+        reporter.result_of = lambda test: log.result(log.finals[test])
         self._narrator = Narrator(self._log, console)
         self._agreement = Agreement(
             self._send, lambda gpu: run_lines.pool_name(self._log.starts[-1].nodes, gpu)
@@ -80,42 +69,26 @@ class _Supervisor:
 
     def run(self) -> int:
         try:
-            self._family = Family(self._loop)
-        except GpushardError:
-            self._recorder.discard()
-            raise
-        self._reporter = Reporter(
-            self._settings.lit,
-            self._loop,
-            self._family,
-            self._console,
-            lambda test: self._log.result(self._log.finals[test]),
-            is_resumed=self._settings.resume,
-        )
-        ending = Ending(
-            self._recorder,
-            self._planner.past,
-            self._reporter,
-            self._console,
-            self._nodes,
-            self._loop,
-            self._family,
-            self._signals,
-        )
-        try:
+            self._reporter.start()
             self._begin()
+            self._turn()
+            ending = self._ending()
             while self._log.stopped is None:
                 self._turn()
-            if self._settings.lit.is_pytest:
-                parts = self._nodes, self._inbox, self._loop, self._family
-                wind_down(self._recorder, *parts, self._console.warn)
+            ending.wind_down(self._inbox)
         finally:
             self._narrator.close_view()
             for node in self._nodes:
                 node.close()
             if self._log.stopped is None:
-                ending.leave()
+                self._ending().leave()
         return ending.finish(self._log.stopped, self._refusal)
+
+    def _ending(self) -> "Ending":
+        from gpushard.supervisor.ending import Ending  # While the first pool loads.
+
+        outputs = self._recorder, self._planner.past, self._reporter, self._console
+        return Ending(*outputs, self._nodes, self._loop, self._family, self._signals)
 
     def _begin(self) -> None:
         cores = self._planner.shard_cores(self._log)
@@ -218,14 +191,14 @@ class _Supervisor:
             case events.NodeReady():
                 self._unheard.discard(event.node)
             case events.NodeRefused() | events.Halted():
-                overrule(self._recorder, StopReason.HALTED, event.cause, event.exit_code)
+                self._recorder.overrule(StopReason.HALTED, event.cause, event.exit_code)
             case events.NodeLost():
-                overrule(
-                    self._recorder, StopReason.HALTED, event.cause, InfrastructureError.exit_code
+                self._recorder.overrule(
+                    StopReason.HALTED, event.cause, InfrastructureError.exit_code
                 )
             case events.Signalled():
                 name = signal.Signals(event.signal).name
-                overrule(self._recorder, StopReason.SIGNAL, name, 128 + event.signal)
+                self._recorder.overrule(StopReason.SIGNAL, name, 128 + event.signal)
         self._start_core()
 
     def _start_core(self) -> None:

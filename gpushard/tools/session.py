@@ -217,9 +217,9 @@ class Session:
             self._turn(until)
 
     def _reporter(self) -> Reporter:
-        return Reporter(
-            self.settings.lit, self._loop, self._family, self.console, lambda _: Result("", False)
-        )
+        reporter = Reporter(self.settings.lit, self._loop, self._family, self.console)
+        reporter.start()
+        return reporter
 
     def select(self) -> list[TestId]:
         """The tests that lit's own filters leave."""

@@ -80,7 +80,6 @@ class Reporter:
         loop: Loop,
         family: Family,
         console: Console,
-        result_of: Callable[[TestId], Result],
         *,
         is_resumed: bool = False,
     ) -> None:
@@ -89,7 +88,8 @@ class Reporter:
         self.exited: Exited | None = None
         self._lit, self._loop, self._family = lit, loop, family
         self._console = console
-        self._result_of = result_of
+        self.result_of: Callable[[TestId], Result]
+        """To be set before the first `show`."""
         self._seed = int.from_bytes(os.urandom(4), "big")
         self._script: list[Message | TestId] = []
         """All that it has been told, or will be. A test stands for its result."""
@@ -101,7 +101,10 @@ class Reporter:
         self._restart_at = 0.0
         self._is_resumed, self._began = is_resumed, time.time()
         self._output = Path(family.scratch, "reporter.txt")
-        self._process: LitProcess | None = self._start()
+        self._process: LitProcess | None = None
+
+    def start(self) -> None:
+        self._process = self._process or self._start()
 
     def describe(self, manifest: Manifest) -> None:
         self._tell({"type": "Tests", "manifest": manifest})
@@ -170,7 +173,7 @@ class Reporter:
         quiet |= position in self._earlier
         if isinstance(entry, dict):
             return {**entry, "quiet": quiet}
-        return {"type": "Result", "test": entry, "result": self._result_of(entry), "quiet": quiet}
+        return {"type": "Result", "test": entry, "result": self.result_of(entry), "quiet": quiet}
 
     def _start(self) -> LitProcess:
         self._sent = 0
