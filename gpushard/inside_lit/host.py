@@ -14,7 +14,7 @@ import socket
 import sys
 import time
 import traceback
-from typing import Callable, NoReturn
+from typing import Callable, Iterable, NoReturn
 
 from . import tree
 from .gpu_tools import GpuTools
@@ -34,7 +34,7 @@ class _WorkerHandle:
 
 
 class Host:
-    def __init__(self, channel: Wire, workshop: Workshop, described: bytes) -> None:
+    def __init__(self, channel: Wire, workshop: Workshop, described: Iterable[bytes]) -> None:
         self._channel = channel
         self._workshop = workshop
         self._described = described
@@ -111,7 +111,8 @@ class Host:
     def _route(self, command: Message) -> _WorkerHandle | None:
         """Does the host's part of a command, and returns the worker that must hear of it."""
         if command["type"] == "SendManifest":
-            self._channel.write(self._described)
+            for piece in self._described:
+                self._channel.write(piece)
             return None
         attempt = command["attempt"]
         if command["type"] == "StartAttempt":

@@ -12,7 +12,7 @@ import subprocess
 import sys
 import time
 import traceback
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Sequence
 
 import lit.formats
 import lit.TestRunner
@@ -39,7 +39,7 @@ _PROGRAM = re.compile(r"(?:^|[|;&])\s*(?:(?:not|--crash|env|!|\w+=\S*)\s+)*([^\s
 class Workshop:
     """What every worker of a pool starts from."""
 
-    def __init__(self, tests: list[Any], lit_config: Any, setup: Message) -> None:
+    def __init__(self, tests: Sequence[Any], lit_config: Any, setup: Message) -> None:
         self.tests = tests
         self.lit_config = lit_config
         self.fault_words = FaultWords(
