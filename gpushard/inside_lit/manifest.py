@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import os
-from typing import Any, Callable
+import sys
+from typing import TYPE_CHECKING, Any, Callable, Iterator
 
+from . import test_times
 from .paths import path_normaliser
 from .wire import Message, encode
 
+if TYPE_CHECKING:  # It imports lit, which some users of this module do not have.
+    from .shelf import Shelf
+
+_TESTS_A_PIECE = 500
 _VERDICT_OPTIONS = {
     "noExecute": "--no-execute",
     "ignoreFail": "--ignore-fail",
@@ -24,40 +31,66 @@ _VERDICT_OPTIONS = {
 }
 
 
-def describe(tests: list[Any], lit_config: Any, options: Any, scratch: str) -> Message:
-    import lit.Test
+class Manifest:
+    """Iterating gives the `Described` message in pieces, so that no pool ever holds it whole."""
 
-    suites = list(dict.fromkeys(test.suite for test in tests))
-    numbers = {suite: number for number, suite in enumerate(suites)}
-    roots = [root for suite in suites for root in (suite.source_root, suite.exec_root)]
-    normalise = path_normaliser(roots, scratch)
-    limits = {str(k): v for k, v in lit_config.parallelism_groups.items() if v is not None}
-    parameters = (parameter.partition("=") for parameter in options.user_params)
-    return {
-        "lit_version": list(lit.__versioninfo__),
-        "suites": [_describe_suite(suite, normalise) for suite in suites],
-        "tests": [
-            [
+    def __init__(self, shelf: Shelf, lit_config: Any, options: Any, scratch: str) -> None:
+        import lit.Test
+
+        self._shelf, self._lit_config, self._options = shelf, lit_config, options
+        self._suites = list(dict.fromkeys(test.suite for test in shelf.samples))
+        roots = [root for suite in self._suites for root in (suite.source_root, suite.exec_root)]
+        normalise = path_normaliser(roots, scratch)
+        groups = lit_config.parallelism_groups
+        limits = self._limits = {str(k): v for k, v in groups.items() if v is not None}
+        # A config's own code may fail, or load a GPU runtime, so it runs as part of the load.
+        has_code = any(callable(test.config.parallelism_group) for test in shelf.samples)
+        self._groups = [_group_of(test, limits) for test in shelf] if has_code else None
+        parameters = (parameter.partition("=") for parameter in options.user_params)
+        self._head: Message = {
+            "lit_version": list(lit.__versioninfo__),
+            "suites": [_describe_suite(suite, normalise) for suite in self._suites],
+            "parameters": {name: normalise(value) for name, _, value in parameters},
+            "verdict_options": _verdict_options(options),
+            "group_limits": limits,
+            "result_codes": [
+                [code.name, code.label, bool(code.isFailure)]
+                for code in dict.fromkeys(lit.Test.ResultCode.all_codes())
+            ],
+            "warnings": lit_config.numWarnings,
+            "config_digests": _config_digests(shelf.samples, normalise),
+        }
+
+    def digest(self) -> str:
+        """Of all that must be equal in every pool."""
+        suites = [[s["name"], s["features"], s["substitutions"]] for s in self._head["suites"]]
+        others = [self._head[field] for field in ("lit_version", "parameters", "config_digests")]
+        return _checksum([suites, self._shelf.names_digest, others])
+
+    def __iter__(self) -> Iterator[bytes]:
+        empty = encode({"type": "Described", "manifest": {**self._head, "tests": []}})
+        before, bracket, after = empty.rpartition(b"]")
+        yield before
+        entries, comma = self._entries(), b""
+        while piece := list(itertools.islice(entries, _TESTS_A_PIECE)):
+            yield comma + encode({"": piece})[len(b'{"":[') : -len(b"]}\n")]
+            comma = b","
+        yield bracket + after
+
+    def _entries(self) -> Iterator[list[object]]:
+        numbers = {suite: number for number, suite in enumerate(self._suites)}
+        times = {suite: test_times.read(suite) for suite in self._suites}
+        for position, test in enumerate(self._shelf):
+            stated = -test.previous_elapsed if test.previous_failure else test.previous_elapsed
+            yield [
                 numbers[test.suite],
                 test.path_in_suite,
                 test.file_path,
-                timeout_of(test, lit_config) or options.maxIndividualTestTime,
-                _group_of(test, limits),
-                -test.previous_elapsed if test.previous_failure else test.previous_elapsed,
+                timeout_of(test, self._lit_config) or self._options.maxIndividualTestTime,
+                self._groups[position] if self._groups else _group_of(test, self._limits),
+                stated or times[test.suite].get("/".join(test.path_in_suite), 0.0),
                 test.gtest_json_file is not None,
             ]
-            for test in tests
-        ],
-        "parameters": {name: normalise(value) for name, _, value in parameters},
-        "verdict_options": _verdict_options(options),
-        "group_limits": limits,
-        "result_codes": [
-            [code.name, code.label, bool(code.isFailure)]
-            for code in dict.fromkeys(lit.Test.ResultCode.all_codes())
-        ],
-        "warnings": lit_config.numWarnings,
-        "config_digests": _config_digests(tests, normalise),
-    }
 
 
 def _verdict_options(options: Any) -> list[str]:
@@ -69,14 +102,6 @@ def _verdict_options(options: Any) -> list[str]:
         elif value:
             found.append(flag if value is True else f"{flag}={value}")
     return sorted(found)
-
-
-def digest(manifest: Message) -> str:
-    """Of all that must be equal in every pool."""
-    suites = [[s["name"], s["features"], s["substitutions"]] for s in manifest["suites"]]
-    tests = [test[:2] for test in manifest["tests"]]
-    others = [manifest[field] for field in ("lit_version", "parameters", "config_digests")]
-    return _checksum([suites, tests, others])
 
 
 def _checksum(value: object) -> str:
@@ -137,4 +162,4 @@ def _group_of(test: Any, limits: dict[str, int]) -> str | None:
     group = test.config.parallelism_group
     if callable(group):
         group = group(test)
-    return str(group) if group is not None and str(group) in limits else None
+    return sys.intern(str(group)) if group is not None and str(group) in limits else None

@@ -9,17 +9,20 @@ import re
 import sys
 import tempfile
 import warnings
-from typing import Any, NoReturn
+from typing import Any, Callable, Iterable, NoReturn
 
 import lit.cl_arguments
 import lit.discovery
 import lit.display
+import lit.main
 import lit.run
 import lit.util
 
-from . import manifest, test_times
+from . import test_times
 from .host import Host
-from .wire import Message, Wire, encode
+from .manifest import Manifest
+from .shelf import Shelf
+from .wire import Message, Wire
 from .worker import Workshop
 
 _REPORT = re.compile(
@@ -37,8 +40,9 @@ def take_over(channel: Wire, setup: Message) -> None:
     lit.display.create_display = lambda *_: lit.display.NopDisplay()
     lit.cl_arguments.parse_args = pool.parse_without_selecting
     lit.discovery.find_tests_for_inputs = pool.discover
-    if setup["test_paths_must_exist"]:
-        _refuse_missing_paths()
+    for name, function in list(vars(lit.main).items()):
+        if name.startswith("mark_") and name != "mark_excluded":  # Such as `mark_xfail`.
+            setattr(lit.main, name, pool.put_off(function))
     lit.run.Run._execute = lambda run, deadline: pool.serve(run)
     _hold_shard_count(setup["shard_cores"])
 
@@ -49,8 +53,9 @@ class _Pool:
         self._setup = setup
         self._parse_args = lit.cl_arguments.parse_args
         self._find_tests = lit.discovery.find_tests_for_inputs
+        self._get_tests = lit.discovery.getTests
         self._options: Any = None
-        self._tests: list[Any] = []
+        self._shelf = Shelf(setup["scratch"])
         self.warnings: list[str] = []
 
     def parse_without_selecting(self) -> Any:
@@ -62,20 +67,47 @@ class _Pool:
         return options
 
     def discover(self, *arguments: Any) -> list[Any]:
+        """Unless it is to list them, lit needs only a test of each config, to reach that."""
+        lit.discovery.getTests = self._shelve
         try:
-            found = self._find_tests(*arguments)
+            self._find_tests(*arguments)
         except SystemExit as request:
             if request.code:
                 raise
             _refuse("a lit config called sys.exit(0), so no test ran; set config.unsupported there")
-        tests = [test for test in found if not _is_a_report(test.getSourcePath())]
-        self._tests = sorted(tests, key=lambda test: test.getFullName())
-        return tests
+        lit.discovery.getTests = self._get_tests
+        self._shelf.sort()
+        options = self._options
+        is_listing = options.show_tests or options.show_suites or options.show_used_features
+        return list(self._shelf if is_listing else self._shelf.samples)
+
+    def _shelve(self, path: str, *arguments: Any) -> tuple[Any, Iterable[Any]]:
+        """lit gets one test at most, so that it knows whether the path had any.
+
+        It only warns of a mistyped path, so a run could go green without its tests. A path that is
+        not on disk may still be good: lit maps the build tree to the source tree.
+        """
+        is_doubtful = self._setup["test_paths_must_exist"] and not os.path.exists(path)
+        suite, last = None, []
+        if not is_doubtful or lit.discovery.getTestSuite(path, *arguments[:2])[0]:
+            suite, found = self._get_tests(path, *arguments)
+            for test in found:
+                last = [test]
+                if not _is_a_report(test.getSourcePath()):
+                    self._shelf.add(test)
+        if is_doubtful and not last:
+            _refuse(f"there is no test path {path}; check its spelling")
+        return suite, last
+
+    def put_off(self, mark: Callable[..., None]) -> Callable[..., None]:
+        """What lit would do to all tests is done to each as it is taken off the shelf."""
+        return lambda _, *rest: self._shelf.marks.append(lambda test: mark([test], *rest))
 
     def serve(self, run: Any) -> None:
+        run.workers = min(len(self._shelf), self._options.workers)
         run._increase_process_limit()
         self._pin()
-        digest, described = self._describe(run.lit_config)
+        manifest = Manifest(self._shelf, run.lit_config, self._options, self._setup["scratch"])
         sys.stdout.flush()
         sys.stderr.flush()
         warnings.filterwarnings("ignore", r".*use of fork\(\) may lead to deadlocks")
@@ -84,22 +116,17 @@ class _Pool:
         if os.fork():
             os._exit(0)
         gc.freeze()
-        workshop = Workshop(self._tests, run.lit_config, self._setup)
+        workshop = Workshop(self._shelf, run.lit_config, self._setup)
         loaded = {
             "type": "Loaded",
-            "digest": digest,
+            "digest": manifest.digest(),
             "warnings": list(dict.fromkeys(self.warnings)),
         }
-        Host(self._channel, workshop, described).serve(loaded)
-
-    def _describe(self, lit_config: Any) -> tuple[str, bytes]:
-        """The manifest is kept encoded, which takes far less memory."""
-        plain = manifest.describe(self._tests, lit_config, self._options, self._setup["scratch"])
-        return manifest.digest(plain), encode({"type": "Described", "manifest": plain})
+        Host(self._channel, workshop, manifest).serve(loaded)
 
     def _pin(self) -> None:
         """lit drops the visibility variables, and any local config may replace the environment."""
-        for config in {test.config for test in self._tests}:
+        for config in {test.config for test in self._shelf.samples}:
             for name, value in self._setup["environment"].items():
                 previous = config.environment.pop(name, None)
                 if value is not None:
@@ -139,21 +166,3 @@ def _hold_shard_count(cores: int) -> None:
         return cores if asker == "lit.formats.googletest" else int(real_count())
 
     lit.util.usable_core_count = usable_core_count
-
-
-def _refuse_missing_paths() -> None:
-    """lit only warns of a mistyped path, so a run could go green without its tests.
-
-    A path that is not on disk may still be good: lit maps the build tree to the source tree.
-    """
-    lit_get_tests = lit.discovery.getTests
-
-    def get_tests(path: str, *arguments: Any) -> tuple[Any, list[Any]]:
-        if os.path.exists(path) or lit.discovery.getTestSuite(path, *arguments[:2])[0]:
-            suite, found = lit_get_tests(path, *arguments)
-            tests = list(found)
-            if tests or os.path.exists(path):
-                return suite, tests
-        _refuse(f"there is no test path {path}; check its spelling")
-
-    lit.discovery.getTests = get_tests

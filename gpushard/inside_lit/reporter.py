@@ -41,7 +41,7 @@ def take_over(channel: Wire, setup: Message) -> None:
     reporter = _Reporter(channel, setup)
     random.seed(setup["seed"])  # A restarted reporter must make the same random selection.
     os.environ["LIT_PRESERVES_TMP"] = "1"
-    test_times.install(warn=lambda _: None)
+    test_times.install(warn=None)
     lit.util.killProcessAndChildrenIsSupported = lambda: (True, "")
     lit.cl_arguments.parse_args = reporter.parse_args
     lit.discovery.find_tests_for_inputs = reporter.rebuild_tests

@@ -26,27 +26,33 @@ def parse(lines: Iterable[str]) -> tuple[dict[str, float], int]:
     return times, damaged
 
 
-def install(warn: Callable[[str], None]) -> None:
+def read(suite: Any, warn: Callable[[str], None] | None = None) -> dict[str, float]:
+    """With `warn` it only checks: the one pool that sends the manifest reads them again."""
+    for root in (suite.exec_root, suite.source_root):
+        path = os.path.join(root, FILE_NAME)
+        try:
+            with open(path, encoding="utf-8-sig", errors="replace") as lines:
+                if warn is None:
+                    return parse(lines)[0]
+                pieces = iter(lambda: lines.readlines(1 << 16), [])
+                damaged = sum(parse(piece)[1] for piece in pieces)
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            if warn:
+                warn(f"cannot read {path} ({error.strerror}); going on without it")
+            continue
+        if damaged:
+            warn(f"{path} has {damaged} damaged line(s), which this run drops")
+        break
+    return {}
+
+
+def install(warn: Callable[[str], None] | None) -> None:
     import lit.Test
     import lit.TestTimes
 
-    def read(suite: Any, *_: object) -> dict[str, float]:
-        for root in (suite.exec_root, suite.source_root):
-            path = os.path.join(root, FILE_NAME)
-            try:
-                with open(path, encoding="utf-8-sig", errors="replace") as lines:
-                    times, damaged = parse(lines)
-            except FileNotFoundError:
-                continue
-            except OSError as error:
-                warn(f"cannot read {path} ({error.strerror}); going on without it")
-                continue
-            if damaged:
-                warn(f"{path} has {damaged} damaged line(s), which this run drops")
-            return times
-        return {}
-
-    lit.Test.read_test_times = lit.TestTimes.read_test_times = read
+    lit.Test.read_test_times = lit.TestTimes.read_test_times = lambda suite, *_: read(suite, warn)
     lit.TestTimes.open = _replacing
 
 

@@ -18,6 +18,7 @@ def write_suite(checkout):
     suite.add("needs", "true", header="REQUIRES: gpu, other")
     suite.add("sub/flaky", "sh -c 'test -e %t || ! touch %t'", header="ALLOW_RETRIES: 1")
     suite.write(".lit_test_times.txt", "5.0 t002.test\n-1.0 t003.test\n9.0 gone.test\n")
+    (suite.path / "empty").mkdir()
     (checkout / "options").write_text("--filter-out\nt00[01]\n--show-unsupported\ns\n")
 
 
@@ -33,6 +34,8 @@ def write_suite(checkout):
         ("15.0.7", "-q --max-tests 3 s", {"LIT_NUM_SHARDS": "2", "LIT_RUN_SHARD": "2"}),
         ("18.1.8", "--filter=nothing --allow-empty-runs s", {}),
         ("23.1.8", "--show-tests --show-suites s", {}),
+        ("18.1.8", "--show-used-features s", {}),
+        ("23.1.8", "-v --unsupported sub/flaky.test s s/empty", {}),
     ],
 )
 def test_options_mean_what_they_do_in_lit(version, arguments, env, gpushard, tmp_path):
