@@ -35,6 +35,7 @@ BENCHMARKS: dict[str, Benchmark] = {
         scheduling.gpu_tool,
         overhead.trivial,
         overhead.one_test,
+        overhead.wide_node,
         overhead.scale,
         overhead.many_gpus,
         recovery.replay,

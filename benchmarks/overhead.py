@@ -12,6 +12,8 @@ from benchmarks.rig import Rig, Run, seconds_of
 from gpushard.simulator.kfd import FakeGpu
 
 _WORKERS = 2
+_WIDE_NODE, _QUICK_NODE = (8, 8), (2, 2)
+"""GPUs, and jobs on each."""
 
 
 def trivial(bench: Bench) -> Iterator[Figure]:
@@ -35,20 +37,41 @@ def one_test(bench: Bench) -> Iterator[Figure]:
     yield Figure("gpushard / stock lit", slowdown, "x", Target("under", 2.5))
 
 
+def wide_node(bench: Bench) -> Iterator[Figure]:
+    """30,000 trivial tests on 8 GPUs x 8, beside `lit -j64`: the peak PSS of all processes."""
+    tests, (gpus, jobs) = bench.size((30_000, _WIDE_NODE), (300, _QUICK_NODE))
+    rig = _trivial_suite(bench.directory, tests, gpus)
+    rig.watches_all_memory = True
+    contenders = {
+        "gpushard": lambda: rig.gpushard(jobs).memory.tree_mb,
+        "stock lit": lambda: rig.stock_lit(gpus * jobs).memory.tree_mb,
+    }
+    ours, stock = interleaved(bench.repeats, contenders).values()
+    yield Figure(f"stock lit's memory, {tests:,} tests", stock, "MB")
+    yield Figure("gpushard / stock lit", ratios(ours, stock), "x", Target("at most", 1.0))
+
+
 def scale(bench: Bench) -> Iterator[Figure]:
-    """115,670 trivial tests, once, between two runs of a tenth as many. None has a history."""
-    tests = bench.size(11_567, 100)
-    small = _trivial_suite(bench.directory / "small", tests)
-    large = _trivial_suite(bench.directory / "large", 10 * tests)
+    """300,000 trivial tests on 8 GPUs x 8, once, between two runs of a tenth as many.
+
+    None has a history. Memory is the peak PSS of all our processes.
+    """
+    tests, (gpus, jobs) = bench.size((30_000, _WIDE_NODE), (100, _QUICK_NODE))
+    small = _trivial_suite(bench.directory / "small", tests, gpus)
+    large = _trivial_suite(bench.directory / "large", 10 * tests, gpus)
     small.watches_all_memory = large.watches_all_memory = True
-    before = small.gpushard(_WORKERS)
-    run = large.gpushard(_WORKERS)
+    large.deadline_seconds *= 10
+    before = small.gpushard(jobs)
+    run = large.gpushard(jobs)
     small.forget_history()
-    after = small.gpushard(_WORKERS)
-    growth = [run.seconds / before.seconds, run.seconds / after.seconds]
+    around = [before, small.gpushard(jobs)]
+    tenfold = Target("at most", 10)
     yield Figure(f"gpushard, {10 * tests:,} tests", [run.seconds], "s")
-    yield Figure(f"that / {tests:,} tests", growth, "x", Target("at most", 11))
-    yield Figure("all our processes' memory", [run.memory.tree_mb], "MB", Target("under", 500))
+    growth = [run.seconds / other.seconds for other in around]
+    yield Figure(f"that time / {tests:,} tests", growth, "x", tenfold)
+    yield Figure("all our processes' memory", [run.memory.tree_mb], "MB")
+    growth = [run.memory.tree_mb / other.memory.tree_mb for other in around]
+    yield Figure(f"that memory / {tests:,} tests", growth, "x", tenfold)
 
 
 def many_gpus(bench: Bench) -> Iterator[Figure]:
@@ -73,8 +96,8 @@ def many_gpus(bench: Bench) -> Iterator[Figure]:
     yield Figure("tests at once, under 1,024 open files", at_once, "", Target("at least", slots))
 
 
-def _trivial_suite(directory: Path, tests: int) -> Rig:
-    rig = Rig(directory, 1)
+def _trivial_suite(directory: Path, tests: int, gpus: int = 1) -> Rig:
+    rig = Rig(directory, gpus)
     for number in range(tests):
         rig.add(f"d{number // 500:03}/t{number:06}", "true")
     return rig

@@ -20,7 +20,6 @@ from gpushard.simulator.scenario import ResetStyle
 from tests.support.runner import BIN, Finished, Runner
 from tests.support.suites import Suite
 
-_DEADLINE_SECONDS = 900
 # lit drops this variable, and static shards have no other way to pin a test.
 _FORWARD_THE_PIN = """\
 import os
@@ -54,6 +53,7 @@ class Rig:
         self.sabotage: Callable[[SimulatedNode], None] | None = None
         self.lit_arguments = ["-v"]
         self.watches_all_memory = False
+        self.deadline_seconds = 900
         self._directory = directory
         self._state = directory / "state"
         self._numbers = itertools.count()
@@ -134,7 +134,7 @@ class Rig:
         for outputs in list(self._suite.path.rglob("Output")):
             shutil.rmtree(outputs)
         runner = Runner(self._directory / f"commands-{next(self._numbers)}")
-        deadline = threading.Timer(_DEADLINE_SECONDS, runner.kill_survivors)
+        deadline = threading.Timer(self.deadline_seconds, runner.kill_survivors)
         with self._node() as node, contextlib.redirect_stdout(io.StringIO()):
             if self.sabotage:
                 self.sabotage(node)
