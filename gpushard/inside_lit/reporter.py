@@ -45,6 +45,7 @@ def take_over(channel: Wire, setup: Message) -> None:
     lit.util.killProcessAndChildrenIsSupported = lambda: (True, "")
     lit.cl_arguments.parse_args = reporter.parse_args
     lit.discovery.find_tests_for_inputs = reporter.rebuild_tests
+    lit.main.mark_xfail = lit.main.mark_unsupported = lambda *_: None  # The pools do that.
     lit.main.mark_excluded = reporter.agree_on_selection
     lit.run.Run._execute = lambda run, deadline: reporter.show_results(run)
     GoogleTest.post_process_shard_results = staticmethod(reporter.expand_cases)
@@ -131,6 +132,7 @@ class _Reporter:
             path = tuple(map(sys.intern, path[:-1])) + tuple(path[-1:])
             test = lit.Test.Test(suites[suite], path, suites[suite].config, file)
             test.previous_elapsed, test.previous_failure = abs(previous), previous < 0
+            test.xfails = test.requires = test.unsupported = ()  # Lists are a third of its size.
             self._tests.append(test)
             if is_shard:
                 self._shards.add(test)

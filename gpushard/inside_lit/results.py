@@ -16,6 +16,8 @@ _KEPT_CHARACTERS = 256 << 10
 _ABOUT_CASES = {"cases_not_run", "suspect_case"}
 _OWN_FIELDS = {"code", "output", "elapsed", "start", "pid", "metrics", "microResults", "cases"}
 _OWN_FIELDS |= _ABOUT_CASES
+_NOTHING: dict[str, Any] = {}
+"""Shared by the reporter's results, which nothing adds to."""
 _USUAL = {"attempts": 1, "max_allowed_attempts": 1, "test_updater_outputs": [None]}
 
 
@@ -97,8 +99,9 @@ def rebuild(message: Message) -> Any:
     code = result_code(message["code"], message["code"], message["failed"])
     result = lit.Test.Result(code, message.get("output", ""), message.get("elapsed"))
     result.start, result.pid = message.get("start"), message.get("pid")
-    result.metrics.update((k, _Metric(*v)) for k, v in message.get("metrics", {}).items())
-    result.microResults.update((k, rebuild(v)) for k, v in message.get("micro_results", {}).items())
+    metrics = {k: _Metric(*v) for k, v in message.get("metrics", {}).items()}
+    parts = {k: rebuild(v) for k, v in message.get("micro_results", {}).items()}
+    result.metrics, result.microResults = metrics or _NOTHING, parts or _NOTHING
     for name, value in message.get("other_fields", {}).items():
         setattr(result, name, value)  # `vars` would cost each result a dictionary.
     return result
