@@ -37,6 +37,7 @@ BENCHMARKS: dict[str, Benchmark] = {
         gpu_tools.wrapped_tool,
         overhead.trivial,
         overhead.one_test,
+        overhead.wide_node,
         overhead.scale,
         overhead.many_gpus,
         recovery.replay,
