@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 
 LITS_IN_A_TREE = ("external/llvm-project/llvm/bin/llvm-lit", "bin/llvm-lit")
@@ -21,7 +21,7 @@ def enclosing_build() -> str | None:
     return next((str(above) for above in (here, *here.parents) if (above / _CACHE).exists()), None)
 
 
-def builds_for(words: Sequence[str], usual: str | None) -> list[Path]:
+def builds_for(words: Sequence[str], usual: str | None) -> Iterator[Path]:
     """Those to try, best first. Some of `words` are test paths, and `usual` is the default tree."""
     first = [Path(usual).resolve()] if usual else []
     paths = [
@@ -29,13 +29,11 @@ def builds_for(words: Sequence[str], usual: str | None) -> list[Path]:
         for before, word in pairwise(["", *words])
         if word[:1] != "-" and not _TAKES_A_PATH.fullmatch(before) and _is_a_place(word)
     ]
-    if not paths:
-        return first
-    path = paths[-1]
-    inside = [above for above in (path, *path.parents) if _is_a_build(above)]
-    nearby = [build for build in (*first, *_nearby_builds(path)) if _builds(build, path)]
-    found = [build for build in (*inside, *nearby) if _is_trusted(build, path)]
-    return list(dict.fromkeys([*found, *first]))
+    for path in paths[-1:]:
+        inside = filter(_is_a_build, (path, *path.parents))
+        nearby = (build for build in chain(first, _nearby_builds(path)) if _builds(build, path))
+        yield from (build for build in chain(inside, nearby) if _is_trusted(build, path))
+    yield from first
 
 
 def _is_trusted(build: Path, test: Path) -> bool:

@@ -4,8 +4,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
-from itertools import chain
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from gpushard.cli.find_build import LITS_IN_A_TREE
@@ -16,7 +15,7 @@ from gpushard.model.settings import LitCommand
 _SHELL_TRAMPOLINE = re.compile(r"""'''exec' ["']?(.*?)["']? "\$0" "\$@\"""")
 
 
-def find_lit(stated: str | None, builds: Sequence[Path]) -> LitCommand:
+def find_lit(stated: str | None, builds: Iterable[Path]) -> LitCommand:
     """Without its arguments."""
     if stated is not None:
         script = stated if os.path.exists(stated) else shutil.which(stated)
@@ -25,12 +24,15 @@ def find_lit(stated: str | None, builds: Sequence[Path]) -> LitCommand:
         if (interpreter := _interpreter_of(script)) is None:
             raise InputError(f"{stated} is not lit's Python script; name the script with --lit")
         return LitCommand(interpreter, os.path.abspath(script), ())
-    in_trees = [str(build / path) for build in builds for path in LITS_IN_A_TREE]
+    in_trees: dict[str, None] = {}
+    for script in (str(build / path) for build in builds for path in LITS_IN_A_TREE):
+        in_trees[script] = None
+        if os.path.isfile(script) and (interpreter := _interpreter_of(script)):
+            return LitCommand(interpreter, os.path.abspath(script), ())
     tried = f"at {' or '.join(in_trees)}" if in_trees else "in a build tree near the tests"
-    for script in chain(in_trees, _installed()):
-        if script and os.path.isfile(script) and (interpreter := _interpreter_of(script)):
-            missed = "" if script in in_trees else tried
-            return LitCommand(interpreter, os.path.abspath(script), (), tried_first=missed)
+    for script in filter(None, _installed()):
+        if os.path.isfile(script) and (interpreter := _interpreter_of(script)):
+            return LitCommand(interpreter, os.path.abspath(script), (), tried_first=tried)
     raise InputError(f"cannot find lit on PATH, nor {tried}; name it with --lit")
 
 

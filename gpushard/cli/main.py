@@ -13,6 +13,9 @@ import click
 from gpushard import __version__
 from gpushard.model.errors import GpushardError, InfrastructureError
 
+_OBJECTS_A_COLLECTION = 50_000
+"""Nearly all that gpushard makes is kept, so Python's usual 700 only costs time."""
+
 # Each is `gpushard.cli.NAME.command`, imported on use: start-up time counts.
 _COMMANDS = (
     "run",
@@ -56,6 +59,7 @@ def gpushard() -> None:
 
 def _invoke(command: click.Command, arguments: Sequence[str], name: str) -> NoReturn:
     """Runs a command and exits with the status that it returns, or with its error's."""
+    gc.set_threshold(_OBJECTS_A_COLLECTION)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A CI job's locale may be ASCII.
     try:

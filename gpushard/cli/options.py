@@ -283,7 +283,7 @@ def settings_from(
     else:
         arguments = list(lit_command_line)
     if get("build_dir") or get("lit") or pytest:
-        builds = [Path(build_dir)] if build_dir else []
+        builds = iter([Path(build_dir)] if build_dir else [])
     elif lit_command_line is None:
         builds = builds_for(test_paths, build_dir)
     else:  # ninja starts gpushard-lit somewhere inside the build tree.

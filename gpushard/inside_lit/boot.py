@@ -6,6 +6,7 @@ copy on `sys.path`. So the role takes over at the moment when `lit.main` has bee
 
 from __future__ import annotations
 
+import gc
 import importlib
 import importlib.util
 import os
@@ -54,6 +55,7 @@ def _load_package(name: str, directory: str) -> None:
 def main() -> None:
     # lit would take it for the user's, and exit 0. Only gpushard may end a run.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    gc.disable()  # Importing makes no garbage.
     role, descriptor = sys.argv[1], int(sys.argv[2])
     os.set_inheritable(descriptor, False)
     own_directory = os.path.dirname(os.path.realpath(__file__))
@@ -66,6 +68,8 @@ def main() -> None:
 
     def take_over() -> None:
         importlib.import_module(f"{_PACKAGE}.{role}").take_over(channel, setup)
+        gc.freeze()
+        gc.enable()
 
     hook = _AfterLitIsImported(take_over)
     sys.meta_path.insert(0, hook)

@@ -8,12 +8,11 @@ import os
 import signal
 import threading
 import time
-from typing import Sequence
+from typing import TYPE_CHECKING, Sequence
 
 from . import tree
 from .wire import Message, Wire
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .gpu_tools.program_watch import ProgramWatch
 

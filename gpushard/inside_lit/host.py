@@ -14,14 +14,15 @@ import socket
 import sys
 import time
 import traceback
-from typing import Callable, Iterable, NoReturn
+from typing import TYPE_CHECKING, Callable, Iterable, NoReturn
 
 from . import tree
 from .gpu_tools.knowledge import Knowledge
-from .gpu_tools.rewriting import GpuTools
-from .gpu_tools.slot_desk import SlotDesk
 from .wire import Message, Wire, encode
 from .worker import ABORT_SIGNAL, GRANT_SIGNAL, TIMEOUT_SIGNAL, Workshop
+
+if TYPE_CHECKING:
+    from .gpu_tools.slot_desk import SlotDesk
 
 _SECONDS_TO_OBEY = 3.0
 _LAST_MESSAGE = b'{"type":"AttemptEnded"'
@@ -77,6 +78,9 @@ class Host:
             os._exit(status)
 
     def _open_desk(self) -> list[str]:
+        from .gpu_tools.rewriting import GpuTools  # Start-up time counts.
+        from .gpu_tools.slot_desk import SlotDesk
+
         workshop = self._workshop
         self._desk = SlotDesk(
             workshop.scratch,

@@ -12,7 +12,7 @@ import subprocess
 import sys
 import time
 import traceback
-from typing import Any, NoReturn, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, Sequence
 
 import lit.formats
 import lit.Test
@@ -22,12 +22,14 @@ import lit.worker
 from . import manifest, results, tree
 from .commands import FaultWords, Watch, WatchedPopen, by_stem
 from .gpu_lookout import GpuLookout
-from .gpu_tools.calls import LIT_PREFIX
-from .gpu_tools.rewriting import GpuTools, Rewritten, Script
+from .gpu_tools import LIT_PREFIX
 from .gtest_shards import ShardAttempt, is_stock_shard
 from .hidden_failures import excused_itself, may_swallow_a_failure
 from .timers import Timers
 from .wire import Message, Wire
+
+if TYPE_CHECKING:
+    from .gpu_tools.rewriting import GpuTools, Rewritten
 
 TIMEOUT_SIGNAL = signal.SIGUSR1
 ABORT_SIGNAL = signal.SIGUSR2
@@ -208,18 +210,21 @@ class _Worker:
         attempt.hides_failures |= may_swallow_a_failure(
             attempt.script, is_bash=external, pipefail=test.config.pipefail
         )
-        lines = Script(script, test, external, base, attempt.id, self._timers.limit)
-        rewritten = None if attempt.has_slot else self._share_slot(attempt, lines)
+        parts = script, test, external, base
+        rewritten = None if attempt.has_slot else self._share_slot(attempt, *parts)
         if rewritten is None:
             return self._lit_run_script(test, config, external, script, base)
         result = self._lit_run_script(test, config, external, rewritten.script, base)
         result.output = rewritten.restore(result.output)
         return result
 
-    def _share_slot(self, attempt: _Attempt, script: Script) -> Rewritten | None:
+    def _share_slot(self, attempt: _Attempt, *parts: Any) -> Rewritten | None:
         """Leaves the waiting to the test's tools if that is safe, and otherwise waits here."""
+        from .gpu_tools.rewriting import Script
+
         tools = self._workshop.tools
         assert tools is not None
+        script = Script._make([*parts, attempt.id, self._timers.limit])
         rewritten = tools.rewrite(script, attempt.watch.processes)
         self._lookout.programs = rewritten.watch if rewritten else None
         if rewritten is None:

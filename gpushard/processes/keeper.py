@@ -16,6 +16,7 @@ import time
 from gpushard.inside_lit import tree
 
 _GRACE_SECONDS = 1.5
+_HANDLED = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 def main() -> None:
@@ -24,12 +25,10 @@ def main() -> None:
     tree.adopt_orphans()
     wakeups, wakeup_writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(wakeup_writer, warn_on_full_buffer=False)
-    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+    for number in _HANDLED:
         signal.signal(number, lambda *_: None)
     try:
-        child = os.posix_spawnp(
-            command[0], command, os.environ, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ)
-        )
+        child = _start(command)
     except OSError as error:
         sys.stderr.write(f"cannot start {command[0]}: {error.strerror}\n")
         sys.exit(127)
@@ -49,6 +48,28 @@ def main() -> None:
 
         shutil.rmtree(scratch, ignore_errors=True)
     os._exit(128 - status if status < 0 else status)
+
+
+def _start(command: list[str]) -> int:
+    """A script for this very interpreter, such as the probe, is spared a second start of it."""
+    if command[:3] != [sys.executable, "-I", "-S"] or not command[3].endswith(".py"):
+        ignored = (signal.SIGPIPE, signal.SIGXFSZ)
+        return os.posix_spawnp(command[0], command, os.environ, setsigdef=ignored)
+    from importlib.machinery import SourceFileLoader
+
+    code = SourceFileLoader("__main__", command[3]).get_code("__main__")
+    if pid := os.fork():
+        return pid
+    signal.set_wakeup_fd(-1)
+    for number in _HANDLED:
+        signal.signal(number, signal.SIG_DFL)
+    sys.argv = command[3:]
+    try:
+        exec(code or "", {"__name__": "__main__", "__file__": command[3]})
+    except Exception:
+        sys.excepthook(*sys.exc_info())
+        sys.exit(1)
+    sys.exit(0)
 
 
 def _has_ended(lifeline: int) -> bool:

@@ -4,10 +4,10 @@ It holds no test output, which stays in the journal and is read back a test at a
 """
 
 from collections import Counter
-from dataclasses import dataclass, field
 from pathlib import Path
 from sys import intern
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from gpushard.model import commands, decisions, events
@@ -21,27 +21,26 @@ from gpushard.model.suite import Result, TestId
 from gpushard.store.journal import FILE_NAME, JournalReader
 
 
-@dataclass(slots=True, eq=False)
-class Start:
+class Start(Struct, eq=False):
     """One process's share of the run. Every time below is in seconds since `record.unix_time`."""
 
     record: RunStarted
-    nodes: dict[int, events.NodeReady] = field(default_factory=dict)
+    nodes: dict[int, events.NodeReady] = {}
     plan: Planned | None = None
     planned_at: float = 0.0
-    attempts: dict[events.AttemptId, "Attempt"] = field(default_factory=dict)
-    running: dict[events.AttemptId, "Attempt"] = field(default_factory=dict)
-    voided: list["Attempt"] = field(default_factory=list)
+    attempts: dict[events.AttemptId, "Attempt"] = {}
+    running: dict[events.AttemptId, "Attempt"] = {}
+    voided: list["Attempt"] = []
     reruns: Counter[decisions.VoidReason] = field(default_factory=Counter)
     """How many attempts were void outside any incident."""
-    health: dict[GpuKey, decisions.HealthChanged] = field(default_factory=dict)
-    outages: dict[GpuKey, list["Outage"]] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-    pool_logs: list[tuple[GpuKey, int]] = field(default_factory=list)
+    health: dict[GpuKey, decisions.HealthChanged] = {}
+    outages: dict[GpuKey, list["Outage"]] = {}
+    warnings: list[str] = []
+    pool_logs: list[tuple[GpuKey, int]] = []
     """The offset of each record that holds text from a pool."""
-    probes: dict[events.AttemptId, GpuKey] = field(default_factory=dict)
-    probe_logs: list[tuple[GpuKey, int]] = field(default_factory=list)
-    lessons: list[Lesson] = field(default_factory=list)
+    probes: dict[events.AttemptId, GpuKey] = {}
+    probe_logs: list[tuple[GpuKey, int]] = []
+    lessons: list[Lesson] = []
     """What `--gpu-tool auto` learnt, and did not remember."""
     stopped: decisions.Stopped | None = None
     last_seconds: float = 0.0
@@ -59,8 +58,7 @@ class Start:
         return self.nodes[node].host if node in self.nodes else f"node {node}"
 
 
-@dataclass(slots=True, eq=False)
-class Outage:
+class Outage(Struct, eq=False):
     """A stretch in which a GPU was recovering, quarantined or retired."""
 
     start: Start
@@ -75,8 +73,7 @@ class Outage:
         return (self.start.last_seconds if self.ended is None else self.ended) - self.began
 
 
-@dataclass(slots=True, eq=False)
-class Attempt:
+class Attempt(Struct, eq=False):
     start: Start
     id: events.AttemptId
     test: TestId
@@ -140,8 +137,7 @@ class Attempt:
         return max(0.0, self.seconds - self.fixture_seconds)
 
 
-@dataclass(slots=True)
-class Final:
+class Final(Struct):
     attempt: Attempt
     overruling: decisions.Overruling | None
     is_plain_pass: bool
@@ -155,8 +151,7 @@ class Final:
         return self.overruling is not None or self.attempt.failed
 
 
-@dataclass(slots=True, eq=False)
-class Incident:
+class Incident(Struct, eq=False):
     start: Start
     id: decisions.IncidentId
     kind: IncidentKind
@@ -166,15 +161,13 @@ class Incident:
     opened: float
     blame: Blame = Blame.UNKNOWN
     is_shared: bool = False
-    running: list[Attempt] = field(default_factory=list)
+    running: list[Attempt] = []
     """What was running on the node when it opened."""
-    suspects: dict[TestId, Attempt] = field(default_factory=dict)
-    voided: list[Attempt] = field(default_factory=list)
-    outages: list[Outage] = field(default_factory=list)
-    resets: list[tuple[float, str]] = field(default_factory=list)
-    steps: list[tuple[float, decisions.CheckConcluded | decisions.HealthChanged]] = field(
-        default_factory=list
-    )
+    suspects: dict[TestId, Attempt] = {}
+    voided: list[Attempt] = []
+    outages: list[Outage] = []
+    resets: list[tuple[float, str]] = []
+    steps: list[tuple[float, decisions.CheckConcluded | decisions.HealthChanged]] = []
 
     @property
     def host(self) -> str:

@@ -10,7 +10,8 @@ import re
 import shlex
 from typing import Iterator, NamedTuple, Sequence
 
-LIT_PREFIX = re.compile(r"%dbg\([^)]*\)")
+from . import LIT_PREFIX
+
 _TOKEN = re.compile(
     r"""[ \t]*(?:
         (?P<redirection> &>>? | >[>&|]? | <(?!<)&? )

@@ -7,7 +7,13 @@ import os
 from typing import Sequence
 
 from ..wire import Message
-from .names import UTILITIES
+
+UTILITIES = frozenset(
+    """: [ @echo basename cat cd chmod cmp count cp cut diff dirname echo export false FileCheck
+    filecheck grep head ln ls mkdir mv od popd printf pushd pwd rm rmdir sed seq sleep sort
+    split-file tail tee test touch tr true umask uniq wc""".split()  # noqa: SIM905
+)
+"""Harmless until seen on a GPU. Most end too soon to be watched, and some are a shell's own."""
 
 
 def ticket(suite: str, name: str) -> str:

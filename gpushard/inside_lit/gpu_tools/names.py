@@ -14,13 +14,6 @@ from .calls import all_calls
 
 NAMELESS = ""
 
-UTILITIES = frozenset(
-    """: [ @echo basename cat cd chmod cmp count cp cut diff dirname echo export false FileCheck
-    filecheck grep head ln ls mkdir mv od popd printf pushd pwd rm rmdir sed seq sleep sort
-    split-file tail tee test touch tr true umask uniq wc""".split()  # noqa: SIM905
-)
-"""Harmless until seen on a GPU. Most end too soon to be watched, and some are a shell's own."""
-
 _LAUNCHERS = frozenset(
     """! { case command do elif else exec for if then until while bazel chrt cmake ctest docker
     find flock gdb ionice lit lldb llvm-lit make mpiexec mpirun nice ninja nohup numactl podman

@@ -10,8 +10,8 @@ import sys
 from typing import Any, NamedTuple, Sequence
 
 from .calls import Call, ToolFinder, all_calls
-from .knowledge import Knowledge, ticket
-from .names import NAMELESS, UTILITIES, Places, is_within, name_of
+from .knowledge import UTILITIES, Knowledge, ticket
+from .names import NAMELESS, Places, is_within, name_of
 from .program_watch import FIRST_DESCRIPTOR, ProgramWatch
 
 _SHIM = os.path.join(os.path.dirname(os.path.abspath(__file__)), "shim.py")

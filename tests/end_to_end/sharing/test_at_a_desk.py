@@ -75,14 +75,14 @@ def test_a_path_leads_to_its_builds_lit_from_any_directory(checkout, gpushard, p
 
 def test_an_options_value_is_no_test_path(checkout):
     words = ["-v", f"{checkout}/test/a.test", "--xunit-xml-output", f"{checkout}/other/r.xml"]
-    assert builds_for(words, None) == [checkout / "out"]
+    assert list(builds_for(words, None)) == [checkout / "out"]
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
 @pytest.mark.parametrize("path", ["test/a.test", "test/typo.test", "out/test/a.test"])
 def test_a_strangers_lit_is_not_run(checkout, path):
     os.chown(checkout / "out/bin/llvm-lit", 65534, 65534)
-    assert builds_for([f"{checkout}/{path}"], None) == []
+    assert not list(builds_for([f"{checkout}/{path}"], None))
 
 
 @pytest.mark.parametrize("command", [["lit"], ["run"]])
