@@ -31,7 +31,7 @@ _VERDICT_OPTIONS = {
 }
 
 
-class Manifest:
+class ManifestWriter:
     """Iterating gives the `Described` message in pieces, so that no pool ever holds it whole."""
 
     def __init__(self, shelf: Shelf, lit_config: Any, options: Any, scratch: str) -> None:

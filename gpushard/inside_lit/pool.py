@@ -20,7 +20,7 @@ import lit.util
 
 from . import test_times
 from .host import Host
-from .manifest import Manifest
+from .manifest import ManifestWriter
 from .shelf import Shelf
 from .wire import Message, Wire
 from .worker import Workshop
@@ -107,7 +107,9 @@ class _Pool:
         run.workers = min(len(self._shelf), self._options.workers)
         run._increase_process_limit()
         self._pin()
-        manifest = Manifest(self._shelf, run.lit_config, self._options, self._setup["scratch"])
+        manifest = ManifestWriter(
+            self._shelf, run.lit_config, self._options, self._setup["scratch"]
+        )
         sys.stdout.flush()
         sys.stderr.flush()
         warnings.filterwarnings("ignore", r".*use of fork\(\) may lead to deadlocks")
