@@ -11,7 +11,7 @@ from gpushard.core import ending, limits, rulings
 from gpushard.core.attempt import AttemptState, Phase, Role, exited, lost
 from gpushard.core.dispatch import suspects, wide
 from gpushard.core.dispatch.checks import start_checks
-from gpushard.core.dispatch.spares import wake_spares
+from gpushard.core.dispatch.spares import Demand, demand_of, wake_spares
 from gpushard.core.dispatch.turns import take_turns
 from gpushard.core.owners import Owners
 from gpushard.model import events
@@ -42,6 +42,7 @@ class Scheduler:
         """The first `Tick` starts the pools and the first probes. The `Plan` comes later."""
         self._core = Owners(policy, nodes, pin, earlier_incidents)
         self._plan: Plan | None = None
+        self._demand: Demand | None = None
         self._planned_at = 0.0
         self._stopped: Stopped | None = None
 
@@ -123,7 +124,7 @@ class Scheduler:
 
     def _take_plan(self, plan: Plan) -> None:
         core = self._core
-        self._plan, self._planned_at = plan, core.agenda.now
+        self._plan, self._demand, self._planned_at = plan, demand_of(plan), core.agenda.now
         for owner in (core.queue, core.slots, core.tally, core.ledger, core.controls, core.trials):
             owner.take_plan(plan)
         core.separation.take_plan(plan)
@@ -244,7 +245,7 @@ class Scheduler:
     def _follow_rules(self) -> ending.Why | None:
         core = self._core
         self._settle()
-        if core.cards.spares and wake_spares(core, self._plan):
+        if core.cards.spares and wake_spares(core, self._demand):
             core.attend_to_all()
             self._settle()
         may_start = self._plan is not None and not core.tally.has_too_many_failures()
