@@ -74,6 +74,16 @@ def family(test: Test) -> Hashable:
     return test.suite, test.path[:-1], _LAST_NUMBER.sub("", "".join(test.path[-1:]))
 
 
+def kinships(test: Test) -> tuple[Hashable, ...]:
+    """Its family, the tests with the same last number in its directory, and that directory.
+
+    A generator that crosses two lists makes a family of each row, and numbers the columns.
+    """
+    directory = test.suite, test.path[:-1]
+    number = _LAST_NUMBER.search("".join(test.path[-1:]))
+    return (family(test), (directory, number[0]), directory) if number else (directory,)
+
+
 def _circles(test: Test) -> tuple[Hashable, ...]:
     return family(test), (test.suite, test.path[:-1]), test.suite, None
 

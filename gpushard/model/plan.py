@@ -73,3 +73,5 @@ class Plan:
     kept_apart: Mapping[TestId, KeptApart] = field(default_factory=dict)
     widths: Mapping[TestId, int] = field(default_factory=dict)
     """For each wide test in `order` or on trial, how many GPUs it needs."""
+    learns_order: bool = False
+    """No duration is known, so tests may change places in `order` as the run shows some."""

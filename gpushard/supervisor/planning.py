@@ -85,6 +85,7 @@ class Planner:
         # Order cannot shorten a run of one job, and without a GPU lit's own order is expected.
         is_plain = allotment.total_workers == 1 or arch is None
         stands_in_for_lit = settings.jobs.follow_lit and not self._given_history
+        learns_order = False
         if manifest.is_pytest:
             # Its batches are sorted instead. Wide tests are in none, and need workers of their own.
             order = (
@@ -98,9 +99,11 @@ class Planner:
             fail_fast = settings.policy.fail_fast
             stops_early = selected.max_failures if fail_fast is None else fail_fast
             urgent = known.failed if stops_early else ()
-            order = ordering.longest_first(tests, self.expected_seconds, urgent)
+            order = ordering.longest_first(
+                tests, self.expected_seconds, urgent, allotment.total_workers
+            )
         else:
-            order = ordering.families_in_turn(manifest, tests)
+            order, learns_order = ordering.families_in_turn(manifest, tests), True
 
         planned = Planned(
             manifest=manifest,
@@ -141,6 +144,7 @@ class Planner:
             batches=batches_of(manifest, in_batches, seconds, sorts=is_free),
             widths={test: widths[test] for test in (*left, *earlier.on_trial) if test in widths},
             expected_seconds=seconds,
+            learns_order=learns_order,
         )
 
     def _skipped(self, manifest: Manifest, tests: list[TestId]) -> set[TestId]:

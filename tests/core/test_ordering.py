@@ -1,12 +1,16 @@
 """Estimates from history, and the order that follows from them."""
 
 import heapq
+import random
 
 import pytest
 
+from gpushard.core.agenda import Agenda
 from gpushard.core.estimates import Known, look_up, with_guesses
 from gpushard.core.ordering import families_in_turn, longest_first
+from gpushard.core.work.queue import Queue
 from gpushard.model.history import ANY_SUITE, SuiteHistory
+from gpushard.model.plan import KeptApart, Plan
 from tests.support.manifests import manifest_of
 from tests.support.reference import REFERENCE_DATA
 
@@ -72,17 +76,72 @@ def test_families_take_turns_and_a_lone_test_keeps_its_place():
     assert [path_of(manifest, test) for test in order] == ["a1", "c1", "a2", "b", "c2", "a3", "d"]
 
 
+def finish_time(seconds, slots):
+    free_at = [0.0] * slots
+    for each in seconds:
+        heapq.heapreplace(free_at, free_at[0] + each)
+    return max(free_at)
+
+
+def first_run(durations, slots, **plan):
+    """The paths in the order in which they start, on a virtual clock."""
+    manifest, agenda, running, started = manifest_of(durations), Agenda(), [], []
+    order, queue = families_in_turn(manifest, range(len(durations))), Queue(agenda)
+    queue.take_plan(Plan(manifest.tests, order, (), slots, learns_order=True, **plan))
+    while queue:
+        if len(running) == slots:
+            agenda.now, test = heapq.heappop(running)
+            queue.forecast.note_end(test, durations[path_of(manifest, test)])
+        test = queue.take(None, lambda _: True, lambda _: False)
+        started.append(path_of(manifest, test))
+        heapq.heappush(running, (agenda.now + durations[started[-1]], test))
+    assert sorted(started) == sorted(durations)
+    return started
+
+
+GRID = [f"{directory}/{row}_{n}" for directory in "xyz" for row in "abcdef" for n in range(8)]
+
+
+@pytest.mark.parametrize("slow", ["z/", "z/f_", "_7"], ids=["directory", "family", "number"])
+def test_a_first_run_learns_what_slow_tests_have_in_common(slow):
+    started = first_run({path: 9 if slow in path else 1 for path in GRID}, slots=4)
+    assert not any(slow in path for path in started[-50:])
+
+
+def test_a_test_that_is_still_running_teaches_too():
+    started = first_run({path: 999 if "z/f_" in path else 1 for path in GRID}, slots=10)
+    assert not any("z/f_" in path for path in started[-50:])
+
+
+def test_a_past_suspect_keeps_its_place_on_a_first_run():
+    durations = {path: 9 if "z/" in path else 1 for path in GRID}
+    last = {len(GRID) - 1: KeptApart(frozenset(), 0)}
+    assert first_run(durations, slots=4, kept_apart=last)[-1] == GRID[-1]
+
+
+def test_quick_tests_are_mixed_in_and_some_even_out_the_finish():
+    seconds = dict(enumerate([10.0] * 40 + [0.1] * 160))
+    order = [seconds[test] for test in longest_first(range(200), seconds, (), workers=4)]
+    assert order[:4] == [10] * 4
+    assert 16 <= order[::-1].index(10) <= 20
+    assert longest_first(range(200), seconds, (), workers=1) == list(range(200))
+
+
+def test_quick_tests_stay_last_where_they_would_delay_a_long_one():
+    seconds = dict(enumerate([10.0] * 6 + [0.1] * 160))
+    assert longest_first(range(166), seconds, (), workers=4) == list(range(166))
+
+
 @pytest.mark.skipif(not DURATIONS.exists(), reason="needs rocMLIR's durations in ../shared")
 @pytest.mark.parametrize("gpus", [2, 3, 4, 6, 8])
-def test_a_first_run_beats_static_shards_on_a_virtual_clock(gpus):
-    rows = dict(line.split("\t") for line in DURATIONS.read_text().splitlines()[1:])
-    manifest, tests = manifest_of(rows), range(len(rows))
-
-    def finish_time(order, slots):
-        free_at = [0.0] * slots
-        for test in order:
-            heapq.heapreplace(free_at, free_at[0] + float(rows[path_of(manifest, test)]))
-        return max(free_at)
-
-    static = max(finish_time(tests[shard::gpus], 8) for shard in range(gpus))
-    assert finish_time(families_in_turn(manifest, tests), 8 * gpus) < static
+def test_real_durations_come_near_the_bound_on_a_virtual_clock(gpus):
+    rows = (line.split("\t") for line in DURATIONS.read_text().splitlines()[1:])
+    durations, slots = {path: float(seconds) for path, seconds in sorted(rows)}, 8 * gpus
+    seconds, chance = list(durations.values()), random.Random(0)
+    bound = max(sum(seconds) / slots, *seconds)
+    static = max(finish_time(seconds[shard::gpus], 8) for shard in range(gpus))
+    first = finish_time(map(durations.get, first_run(durations, slots)), slots)
+    assert first < min(static, 1.22 * bound)
+    history = {test: each * chance.uniform(0.9, 1.1) for test, each in enumerate(seconds)}
+    order = longest_first(list(history), history, (), slots)
+    assert finish_time(map(seconds.__getitem__, order), slots) < 1.01 * bound

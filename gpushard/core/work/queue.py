@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gpushard.core.agenda import Agenda
 from gpushard.core.work.batches import Batches
+from gpushard.core.work.forecast import Forecast
 from gpushard.model.gpus import GpuKey
 from gpushard.model.plan import Plan
 from gpushard.model.suite import Test, TestId
@@ -24,11 +25,14 @@ class Placement(NamedTuple):
 _ANYWHERE = Placement()
 _Lane = tuple[Placement, str | None, TestId | None, int]
 """With the parallelism group, the test itself once it has been put off, and the width."""
+_ORDINARY: _Lane = (_ANYWHERE, None, None, 1)
 
 
 class Queue:
     def __init__(self, agenda: Agenda) -> None:
+        self._agenda = agenda
         self.batches = Batches(agenda)
+        self.forecast = Forecast(agenda, {})
         self._tests: list[Test] = []
         self._order: list[TestId] = []
         self._ranks: dict[TestId, int] = {}
@@ -58,6 +62,13 @@ class Queue:
             self._order.append(test)
             if test not in self.batches:
                 self.put(test)
+        # Only tests of one lane can change places, and a past suspect's place is planned.
+        free = (
+            test
+            for test in (plan.order if plan.learns_order else ())
+            if self._lane(test) == _ORDINARY and test not in plan.kept_apart
+        )
+        self.forecast = Forecast(self._agenda, {test: self._tests[test] for test in free})
 
     def clear(self) -> None:
         self._lanes.clear()
@@ -68,6 +79,7 @@ class Queue:
 
     def remove(self, test: TestId) -> None:
         self.batches.remove(test)
+        self.forecast.remove(test)
         lane, rank = self._lane(test), self._ranks.get(test)
         if rank is not None and rank in self._lanes.get(lane, ()):
             self._lanes[lane] = sorted(other for other in self._lanes[lane] if other != rank)
@@ -108,6 +120,11 @@ class Queue:
         if not self._lanes[lane]:
             del self._lanes[lane]
         self.furthest_rank = max(self.furthest_rank, rank)
+        if (planned := self._order[rank]) in self.forecast:
+            chosen = self.forecast.take()
+            later = self._ranks[chosen]
+            self._order[later], self._ranks[planned] = planned, later
+            self._order[rank], self._ranks[chosen] = chosen, rank
         return self._order[rank]
 
     @property

@@ -277,6 +277,7 @@ class Slots:
             own_seconds = attempt.seconds - sum(ending.fixture_seconds)
             self._queue.batches.note_time(attempt.test, own_seconds, ending.fixture_seconds[1])
             self._queue.batches.release(attempt.test, attempt.pool)
+            self._queue.forecast.note_end(attempt.test, own_seconds)
         if not attempt.is_check:
             self._test_count -= 1
             for card in attempt.cards:
