@@ -41,8 +41,9 @@ def durations(bench: Bench) -> Iterator[Figure]:
     # Once: it takes as long as the other three together, nearly all of it asleep.
     runs |= interleaved(1, {f"stock lit -j{jobs}": lambda: rig.stock_lit(jobs)})
     yield Figure(f"the bound for {len(holds)} tests", [bound], "s")
+    limits = {"gpushard, first run ever": 1.30, "gpushard, with history": 1.04}
     for name, samples in runs.items():
-        target = Target("at most", 1.08) if name == "gpushard, with history" else None
+        target = Target("at most", limits[name]) if name in limits else None
         yield Figure(f"{name} / the bound", [run.seconds / bound for run in samples], "x", target)
     first, static = (seconds_of(runs[n]) for n in ("gpushard, first run ever", "static shards"))
     yield Figure("first run ever / static shards", ratios(first, static), "x", Target("at most", 1))
