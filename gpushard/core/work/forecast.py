@@ -1,9 +1,9 @@
 """Which test is likely to be long, on a run with no history: it learns from the run itself."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from heapq import heapify, heappop, heappush
-from math import log
+from math import pow, prod
 
 from msgspec import Struct
 
@@ -27,19 +27,19 @@ class _Kin(Struct, eq=False, gc=False):
     """Last to first. Those that have started are dropped when they are met."""
     started: int = 0
     seconds: float = 0.0
-    promise: float = _UNSAMPLED
 
 
 class Forecast:
     def __init__(self, agenda: Agenda, tests: Mapping[TestId, Test]) -> None:
         """`tests` are in the order that settles ties."""
         self._agenda = agenda
-        members: dict[Hashable, list[TestId]] = defaultdict(list)
+        members: dict[int, list[TestId]] = defaultdict(list)
         for test, entry in tests.items():
             for kinship in kinships(entry):
-                members[kinship].append(test)
+                members[hash(kinship)].append(test)  # The keys would double the memory.
         self._kins = [_Kin(its[::-1]) for its in members.values() if len(its) > 1]
         self._kins.sort(key=lambda kin: -len(kin.members))
+        self._promises = [_UNSAMPLED] * len(self._kins)
         self._unsampled = self._kins[::-1]
         self._all = _Kin([])
         self._waiting: dict[TestId, tuple[int, ...]] = {}
@@ -94,10 +94,10 @@ class Forecast:
             kin = self._kins[number]
             kin.seconds += seconds - before
             # The mean, with the benefit of the doubt for a kin that has shown little.
-            kin.promise = kin.seconds / kin.started**1.25
-            heappush(self._ranking, (-kin.promise, number))
+            self._promises[number] = kin.seconds / kin.started**1.25
+            heappush(self._ranking, (-self._promises[number], number))
         if len(self._ranking) > 4 * len(self._kins):
-            self._ranking = [(-k.promise, n) for n, k in enumerate(self._kins) if k.started]
+            self._ranking = [(-p, n) for n, p in enumerate(self._promises) if p != _UNSAMPLED]
             heapify(self._ranking)
 
     def _candidates(self) -> list[TestId]:
@@ -115,13 +115,13 @@ class Forecast:
             self._unsampled.pop()
         while self._ranking:
             listed, number = self._ranking[0]
-            kin = self._kins[number]
-            if kin.members and kin.promise == -listed:
-                is_slow = kin.promise * self._all.started > _CLEARLY_SLOW * self._all.seconds
+            kin, promise = self._kins[number], self._promises[number]
+            if kin.members and promise == -listed:
+                is_slow = promise * self._all.started > _CLEARLY_SLOW * self._all.seconds
                 return kin if is_slow or not self._unsampled else self._unsampled[-1]
             heappop(self._ranking)
         return self._unsampled[-1]
 
     def _promise(self, test: TestId) -> float:
         numbers = self._waiting[test]
-        return sum([log(self._kins[number].promise) for number in numbers]) / len(numbers)
+        return pow(prod(map(self._promises.__getitem__, numbers)), 1 / len(numbers))
