@@ -64,17 +64,17 @@ def main() -> None:
     # So that a config can import gpushard.lit_formats, whatever this interpreter has installed.
     _load_package("gpushard", os.path.dirname(own_directory))
     channel = importlib.import_module(f"{_PACKAGE}.wire").Wire(descriptor)
-    setup = channel.receive()
+    sys.argv = channel.receive()["argv"]
+    script = sys.argv[0]
 
     def take_over() -> None:
-        importlib.import_module(f"{_PACKAGE}.{role}").take_over(channel, setup)
+        module = importlib.import_module(f"{_PACKAGE}.{role}")
         gc.freeze()
         gc.enable()
+        module.take_over(channel, channel.receive())  # A pool may have started ahead of its card.
 
     hook = _AfterLitIsImported(take_over)
     sys.meta_path.insert(0, hook)
-    script = setup["argv"][0]
-    sys.argv = list(setup["argv"])
     sys.path.insert(0, os.path.dirname(os.path.realpath(script)))
     try:
         runpy.run_path(script, run_name="__main__")

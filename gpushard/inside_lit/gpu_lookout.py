@@ -100,6 +100,7 @@ class GpuLookout:
         while True:
             is_learning = self.programs is not None and self.programs.is_learning
             pause = min((time.monotonic() - self._started_at) / _AGE_PER_PAUSE, _LONGEST_PAUSE)
+            pause = _LONGEST_PAUSE if self._has_told else pause
             rest = 0 if is_learning else max(pause - _SHORTEST_PAUSE, 0)
             self._bell.acquire(timeout=-1 if self._attempt is None else rest)
             time.sleep(_SHORTEST_PAUSE)

@@ -32,6 +32,9 @@ _REPORT = re.compile(
 
 
 def take_over(channel: Wire, setup: Message) -> None:
+    for name, value in setup["environment"].items():
+        os.environ.pop(name, None)
+        os.environ.update({} if value is None else {name: value})
     pool = _Pool(channel, setup)
     # lit's own temporary directory then goes with ours, however this process ends.
     tempfile.tempdir = setup["scratch"] if "LIT_PRESERVES_TMP" not in os.environ else None

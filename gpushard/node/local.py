@@ -19,6 +19,7 @@ from gpushard.node.probe import Probe
 from gpushard.node.tenancy import Tenancy
 from gpushard.node.witness import ResetWitness
 from gpushard.processes.family import Family
+from gpushard.processes.lit_process import PoolProcess
 from gpushard.processes.loop import Loop
 from gpushard.store.cards import load_cards
 
@@ -49,12 +50,19 @@ def describe_node(
 
 
 class LocalNode:
-    def __init__(self, setup: NodeSetup, loop: Loop, family: Family, emit: Emit) -> None:
+    def __init__(
+        self,
+        setup: NodeSetup,
+        loop: Loop,
+        family: Family,
+        emit: Emit,
+        ahead: PoolProcess | None = None,
+    ) -> None:
         self._setup = setup
         self._loop = loop
         self._family = family
         self._listener = emit
-        self._pools = NodePools(setup, lambda: self._devices, loop, family, self._emit)
+        self._pools = NodePools(setup, lambda: self._devices, loop, family, self._emit, ahead)
         self._probes: dict[events.AttemptId, Probe] = {}
         self._witness: ResetWitness | None = None
         self._tenancy: Tenancy | None = None

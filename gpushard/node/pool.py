@@ -1,6 +1,5 @@
 """One GPU's pool, as the node sees it: turns what it sends and prints into events."""
 
-import os
 import signal
 from collections.abc import Mapping
 from functools import partial
@@ -15,8 +14,7 @@ from gpushard.model.settings import NodeSetup
 from gpushard.model.suite import Manifest
 from gpushard.node.interface import Emit
 from gpushard.processes.channels import LineReader, Transcript
-from gpushard.processes.family import Family
-from gpushard.processes.lit_process import LitProcess
+from gpushard.processes.lit_process import PoolProcess
 from gpushard.processes.loop import Loop
 
 _LINE_LIMIT = 1 << 16
@@ -63,7 +61,8 @@ class Pool:
         setup: NodeSetup,
         devices: Devices,
         loop: Loop,
-        family: Family,
+        started: PoolProcess,
+        scratch: str,
         emit: Emit,
     ) -> None:
         self._gpu = order.gpu
@@ -74,16 +73,12 @@ class Pool:
         self._is_closed = False
         self._will_relay = False
         self._stdout, self._stderr = Transcript(), Transcript()
-        (stdout, their_stdout), (stderr, their_stderr) = os.pipe(), os.pipe()
+        self._process, stdout, stderr = started
         self._streams = [
             LineReader(loop, pipe, partial(self._printed, transcript), line_limit=_LINE_LIMIT)
             for pipe, transcript in ((stdout, self._stdout), (stderr, self._stderr))
         ]
-        self._process = LitProcess(
-            loop,
-            family,
-            setup.lit,
-            "pool",
+        self._process.begin(
             {
                 "environment": pin,
                 "fault_markers": list(devices.fault_markers) if devices.selected else [],
@@ -91,15 +86,12 @@ class Pool:
                 "no_device_words": NO_DEVICE_WORDS,
                 "device_files": list(devices.device_files),
                 "gpu_tools": setup.gpu_tools,
-                "scratch": family.scratch,
+                "scratch": scratch,
                 "shard_cores": setup.shard_cores,
                 "test_paths_must_exist": bool(setup.lit.test_paths),
             },
-            with_changes(os.environ, pin),
-            on_line=self._received,
-            on_exit=self._exited,
-            stdout=their_stdout,
-            stderr=their_stderr,
+            self._received,
+            self._exited,
         )
 
     def send(self, command: Command) -> None:

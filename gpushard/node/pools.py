@@ -1,5 +1,6 @@
 """A node's pools: one for each card, and the wide ones that each card leads."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 from itertools import count
@@ -12,9 +13,10 @@ from gpushard.model import commands, events
 from gpushard.model.gpus import FaultClass, GpuKey
 from gpushard.model.settings import NodeSetup
 from gpushard.node.interface import Emit
-from gpushard.node.pool import Pool
+from gpushard.node.pool import Pool, with_changes
 from gpushard.node.wide_pool import WidePool
 from gpushard.processes.family import Family
+from gpushard.processes.lit_process import PoolProcess, start_pool
 from gpushard.processes.loop import Loop
 
 if TYPE_CHECKING:
@@ -31,7 +33,10 @@ class NodePools:
         loop: Loop,
         family: Family,
         emit: Emit,
+        ahead: PoolProcess | None,
     ) -> None:
+        """`ahead` has started already, unpinned, and becomes the first pool."""
+        self._ahead = ahead
         self._setup, self._devices = setup, devices
         self._loop, self._family, self._emit = loop, family, emit
         self.of_cards: dict[GpuKey, Pool | PytestPool] = {}
@@ -77,6 +82,8 @@ class NodePools:
             pool.renew(stays_cold=stays_cold)
 
     def close(self) -> None:
+        if self._ahead is not None:
+            self._ahead.process.close(kill=True)
         for pool in (*self.of_cards.values(), *self._wide.values()):
             pool.close(kill=False)
 
@@ -84,9 +91,14 @@ class NodePools:
         self, order: commands.StartPool, peers: tuple[int, ...], emit: Emit
     ) -> "Pool | PytestPool":
         devices = self._devices()
-        parts = devices.environment(order.gpu.gpu, *peers), self._setup, devices, self._loop
+        pin = devices.environment(order.gpu.gpu, *peers)
+        parts = pin, self._setup, devices, self._loop
         if order.workers is None:
-            pool = Pool(order, *parts, self._family, emit)
+            started, self._ahead = self._ahead, None
+            if started is None or started.process.has_exited:
+                environment = with_changes(os.environ, pin)
+                started = start_pool(self._loop, self._family, self._setup.lit, environment)
+            pool = Pool(order, *parts, started, self._family.scratch, emit)
             for lesson in self._lessons:
                 pool.send(lesson)  # It leaves with the pool's first command.
             return pool

@@ -7,6 +7,7 @@ import socket
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from gpushard.model.settings import LitCommand
 from gpushard.processes.channels import LineReader, LineWriter
@@ -19,33 +20,50 @@ _SECONDS_TO_LIST = 120
 
 
 class LitProcess:
+    """Starts at once, and waits with its role's work for `begin`."""
+
     def __init__(
         self,
         loop: Loop,
         family: Family,
         lit: LitCommand,
         role: str,
-        setup: Mapping[str, object],
         environment: Mapping[str, str],
         *,
-        on_line: Callable[[bytes], None],
-        on_exit: Callable[[int], None],
         stdout: int | None = None,
         stderr: int | None = None,
     ) -> None:
-        """`on_exit` comes after the last `on_line`, and neither comes after `close`."""
         ours, theirs = (end.detach() for end in socket.socketpair())
-        self._on_exit = on_exit
+        self._role = role
+        self._on_line: Callable[[bytes], None] = lambda _: None
+        self._on_exit: Callable[[int], None] = lambda _: None
         start = partial(family.start, on_exit=self._exited, stdout=stdout, stderr=stderr)
+        self.writer = LineWriter(loop, os.dup(ours))
         if lit.is_pytest:  # On stdin, which any wrapper around pytest passes on.
             self._child = start(*_with_plugin(lit, environment), stdin=theirs)
         else:
             command = [*lit.interpreter, _BOOT, role, str(theirs)]
             self._child = start(command, environment, channel=theirs, linger=True)
+            self.writer.send({"argv": lit.argv})
+            self.writer.flush()
         self.pid = self._child.pid
-        self.writer = LineWriter(loop, os.dup(ours))
-        self._reader = LineReader(loop, ours, on_line, on_end=self._child.end)
-        self.writer.send({"argv": lit.argv, "role": role, **setup})
+        self._reader = LineReader(
+            loop, ours, lambda line: self._on_line(line), on_end=self._child.end
+        )
+
+    @property
+    def has_exited(self) -> bool:
+        return self._child.status is not None
+
+    def begin(
+        self,
+        setup: Mapping[str, object],
+        on_line: Callable[[bytes], None],
+        on_exit: Callable[[int], None],
+    ) -> None:
+        """`on_exit` comes after the last `on_line`, and neither comes after `close`."""
+        self._on_line, self._on_exit = on_line, on_exit
+        self.writer.send({"role": self._role, **setup})
         self.writer.flush()
 
     def close(self, *, kill: bool) -> None:
@@ -60,6 +78,24 @@ class LitProcess:
         self._reader.drain()
         self.close(kill=False)
         self._on_exit(status)
+
+
+class PoolProcess(NamedTuple):
+    """With our ends of its output, which nothing reads until it has a card."""
+
+    process: LitProcess
+    stdout: int
+    stderr: int
+
+
+def start_pool(
+    loop: Loop, family: Family, lit: LitCommand, environment: Mapping[str, str]
+) -> PoolProcess:
+    (stdout, their_stdout), (stderr, their_stderr) = os.pipe(), os.pipe()
+    streams = {"stdout": their_stdout, "stderr": their_stderr}
+    return PoolProcess(
+        LitProcess(loop, family, lit, "pool", environment, **streams), stdout, stderr
+    )
 
 
 def pytest_options(pytest: LitCommand) -> list[str]:

@@ -1,11 +1,12 @@
-"""Begins a run. lit starts on another core while the rest of gpushard is imported."""
+"""Begins a run. The first pool imports lit on another core while we import the rest."""
 
+import os
 import signal
 
 from gpushard.model.settings import Settings
 from gpushard.processes.family import Family
+from gpushard.processes.lit_process import start_pool
 from gpushard.processes.loop import Loop
-from gpushard.reports.lit.reporter import Reporter
 from gpushard.reports.terminal.console import Console
 
 _SECONDS_FOR_READER = 600.0
@@ -17,15 +18,15 @@ def supervise(settings: Settings, console: Console) -> int:
     console.waits_for_reader = False  # Deadlines must be kept even while nobody reads.
     loop = Loop()
     family = Family(loop)
-    reporter = Reporter(settings.lit, loop, family, console, is_resumed=settings.resume)
+    is_needed = not (settings.lit.is_pytest or settings.launchers)
+    ahead = start_pool(loop, family, settings.lit, os.environ) if is_needed else None
     try:
-        if not settings.lit.is_pytest:  # pytest runs conftests, so bad input is refused first.
-            reporter.start()
         from gpushard.supervisor.run import Supervisor
 
-        return Supervisor(settings, console, loop, family, reporter).run()
+        return Supervisor(settings, console, loop, family).run(ahead)
     finally:
-        reporter.close()
+        if ahead is not None:
+            ahead.process.close(kill=True)
         family.close()
         if not console.catch_up(_SECONDS_FOR_READER):
             console.give_up()

@@ -18,6 +18,7 @@ from gpushard.model.suite import Manifest
 from gpushard.node.interface import Emit, Node
 from gpushard.node.local import LocalNode
 from gpushard.processes.family import Family
+from gpushard.processes.lit_process import PoolProcess
 from gpushard.processes.loop import Loop
 from gpushard.reports.lit.reporter import Configured
 from gpushard.store.cards import CardOutcome, record_run
@@ -41,7 +42,12 @@ _RUNTIME_VARIABLES = [
 
 
 def start_nodes(
-    settings: Settings, shard_cores: int, loop: Loop, family: Family, emit: Emit
+    settings: Settings,
+    shard_cores: int,
+    loop: Loop,
+    family: Family,
+    emit: Emit,
+    ahead: PoolProcess | None,
 ) -> list[Node]:
     setup = NodeSetup(
         node=0,
@@ -55,7 +61,7 @@ def start_nodes(
     )
     if settings.launchers:
         return _launch(settings, setup, loop, family, emit)
-    return [LocalNode(setup, loop, family, emit)]
+    return [LocalNode(setup, loop, family, emit, ahead)]
 
 
 def _launch(

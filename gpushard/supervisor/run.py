@@ -22,6 +22,7 @@ from gpushard.model.plan import Plan
 from gpushard.model.settings import Settings
 from gpushard.node.interface import Node
 from gpushard.processes.family import Family
+from gpushard.processes.lit_process import PoolProcess
 from gpushard.processes.loop import Loop
 from gpushard.reports.lit.reporter import Reporter
 from gpushard.reports.terminal import run_lines
@@ -41,19 +42,16 @@ if TYPE_CHECKING:
 
 
 class Supervisor:
-    def __init__(
-        self, settings: Settings, console: Console, loop: Loop, family: Family, reporter: Reporter
-    ) -> None:
+    def __init__(self, settings: Settings, console: Console, loop: Loop, family: Family) -> None:
         self._settings = settings
         self._console = console
         self._planner = Planner(settings, console)
-        self._loop, self._family, self._reporter = loop, family, reporter
+        self._loop, self._family = loop, family
         self._inbox: deque[events.Event] = deque()
         self._deferred: deque[events.AttemptEnded] = deque()
         self._signals = Signals(self._loop, console, self._inbox.appendleft)
         self._recorder = Recorder(settings)
-        self._log = log = self._recorder.log
-        reporter.result_of = lambda test: log.result(log.finals[test])
+        self._log = self._recorder.log
         self._narrator = Narrator(self._log, console)
         self._agreement = Agreement(
             self._send, lambda gpu: run_lines.pool_name(self._log.starts[-1].nodes, gpu)
@@ -67,10 +65,17 @@ class Supervisor:
         self._refusal: events.PoolExited | None = None
         self._has_probe_run = False
 
-    def run(self) -> int:
+    def run(self, ahead: PoolProcess | None) -> int:
+        self._reporter = Reporter(
+            self._settings.lit,
+            self._loop,
+            self._family,
+            self._console,
+            lambda test: self._log.result(self._log.finals[test]),
+            is_resumed=self._settings.resume,
+        )
         try:
-            self._reporter.start()
-            self._begin()
+            self._begin(ahead)
             self._turn()
             ending = self._ending()
             while self._log.stopped is None:
@@ -90,7 +95,7 @@ class Supervisor:
         outputs = self._recorder, self._planner.past, self._reporter, self._console
         return Ending(*outputs, self._nodes, self._loop, self._family, self._signals)
 
-    def _begin(self) -> None:
+    def _begin(self, ahead: PoolProcess | None) -> None:
         cores = self._planner.shard_cores(self._log)
         self._recorder.add(0.0, describe_start(self._settings, cores))
         for line in run_lines.inherited_filters(os.environ):
@@ -102,6 +107,7 @@ class Supervisor:
                 self._loop,
                 self._family,
                 self._inbox.append,
+                ahead,
             )
         self._unheard = set(range(len(self._nodes)))
 

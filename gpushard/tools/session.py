@@ -217,9 +217,9 @@ class Session:
             self._turn(until)
 
     def _reporter(self) -> Reporter:
-        reporter = Reporter(self.settings.lit, self._loop, self._family, self.console)
-        reporter.start()
-        return reporter
+        return Reporter(
+            self.settings.lit, self._loop, self._family, self.console, lambda _: Result("", False)
+        )
 
     def select(self) -> list[TestId]:
         """The tests that lit's own filters leave."""

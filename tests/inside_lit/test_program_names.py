@@ -1,9 +1,9 @@
 import pytest
 
 from gpushard.inside_lit.gpu_tools.calls import all_calls
-from gpushard.inside_lit.gpu_tools.names import Places, name_of
+from gpushard.inside_lit.gpu_tools.names import SuitePaths, name_of
 
-PLACES = Places(("/src/test", "/build/test"), ("/src/test/a/t.py", "/build/test/a/Output"))
+PLACES = SuitePaths(("/src/test", "/build/test"), ("/src/test/a/t.py", "/build/test/a/Output"))
 
 
 @pytest.mark.parametrize(

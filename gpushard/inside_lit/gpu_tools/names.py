@@ -25,14 +25,14 @@ _INTERPRETER = re.compile(r"(?:python|pypy|perl|ruby|lua|node|tclsh|julia)[\d.]*
 _HARMLESS_FLAG = re.compile(r"-[BEIOSesux]+")
 
 
-class Places(NamedTuple):
+class SuitePaths(NamedTuple):
     roots: tuple[str, ...]
     """Of the suite's sources, and of its build."""
     own: tuple[str, ...]
     """The test's file, and the directory of its `%t`."""
 
 
-def name_of(words: Sequence[str], places: Places) -> str:
+def name_of(words: Sequence[str], places: SuitePaths) -> str:
     program = os.path.basename(words[0])
     is_shell = _SHELL.fullmatch(program)
     if program in _LAUNCHERS:
@@ -51,7 +51,7 @@ def is_within(path: str, directory: str) -> bool:
     return f"{os.path.normpath(path)}/".startswith(f"{os.path.normpath(directory)}/")
 
 
-def _file_name(path: str, places: Places) -> str:
+def _file_name(path: str, places: SuitePaths) -> str:
     """The same in every checkout. Many a suite has several scripts called `run.py`."""
     if not os.path.isabs(path) or any(is_within(path, own) for own in places.own):
         return NAMELESS

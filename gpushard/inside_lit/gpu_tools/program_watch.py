@@ -9,7 +9,7 @@ from typing import Any, Callable, Collection, Iterable, Sequence
 from .. import tree
 from ..wire import Message
 from .calls import without_wrappers
-from .names import NAMELESS, Places, name_of
+from .names import NAMELESS, SuitePaths, name_of
 
 FIRST_DESCRIPTOR = 213
 """Out of the way of a script's `exec 3>file`. A shim's connection to the desk has this number plus
@@ -20,7 +20,7 @@ class ProgramWatch:
     def __init__(
         self,
         suite: str,
-        places: Places,
+        places: SuitePaths,
         shimmed: Sequence[str],
         harmless: Collection[str],
         unknown: Collection[str],

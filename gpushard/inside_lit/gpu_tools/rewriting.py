@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Sequence
 
 from .calls import Call, ToolFinder, all_calls
 from .knowledge import UTILITIES, Knowledge, ticket
-from .names import NAMELESS, Places, is_within, name_of
+from .names import NAMELESS, SuitePaths, is_within, name_of
 from .program_watch import FIRST_DESCRIPTOR, ProgramWatch
 
 _SHIM = os.path.join(os.path.dirname(os.path.abspath(__file__)), "shim.py")
@@ -76,7 +76,9 @@ class GpuTools:
             return None
         test, known = script.test, self.knowledge
         suite, own = test.suite.config.name, os.path.dirname(script.temp_base)
-        places = Places((test.suite.source_root, test.suite.exec_root), (test.getSourcePath(), own))
+        places = SuitePaths(
+            (test.suite.source_root, test.suite.exec_root), (test.getSourcePath(), own)
+        )
         shimmed, harmless, unknown, negated = [], set(), set(), set()
         for call in calls:
             name = name_of(call.words, places)

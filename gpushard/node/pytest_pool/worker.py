@@ -117,17 +117,13 @@ class PytestWorker:
             "timeout_signal": _TIMEOUT_SIGNAL,
         }
         descriptor = os.open(output, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-        self._process = LitProcess(
-            loop,
-            family,
-            command,
-            "worker",
+        streams = {"stdout": descriptor, "stderr": descriptor}
+        environment = {**environment, **variables}
+        self._process = LitProcess(loop, family, command, "worker", environment, **streams)
+        self._process.begin(
             {**setup, **own},
-            {**environment, **variables},
-            on_line=lambda line: on_message(self, _decoder.decode(line)),
-            on_exit=lambda status: on_exit(self, status),
-            stdout=descriptor,
-            stderr=descriptor,
+            lambda line: on_message(self, _decoder.decode(line)),
+            lambda status: on_exit(self, status),
         )
 
     @property

@@ -80,6 +80,7 @@ class Reporter:
         loop: Loop,
         family: Family,
         console: Console,
+        result_of: Callable[[TestId], Result],
         *,
         is_resumed: bool = False,
     ) -> None:
@@ -88,8 +89,7 @@ class Reporter:
         self.exited: Exited | None = None
         self._lit, self._loop, self._family = lit, loop, family
         self._console = console
-        self.result_of: Callable[[TestId], Result]
-        """To be set before the first `show`."""
+        self._result_of = result_of
         self._seed = int.from_bytes(os.urandom(4), "big")
         self._script: list[Message | TestId] = []
         """All that it has been told, or will be. A test stands for its result."""
@@ -101,10 +101,7 @@ class Reporter:
         self._restart_at = 0.0
         self._is_resumed, self._began = is_resumed, time.time()
         self._output = Path(family.scratch, "reporter.txt")
-        self._process: LitProcess | None = None
-
-    def start(self) -> None:
-        self._process = self._process or self._start()
+        self._process: LitProcess | None = self._start()
 
     def describe(self, manifest: Manifest) -> None:
         self._tell({"type": "Tests", "manifest": manifest})
@@ -173,7 +170,7 @@ class Reporter:
         quiet |= position in self._earlier
         if isinstance(entry, dict):
             return {**entry, "quiet": quiet}
-        return {"type": "Result", "test": entry, "result": self.result_of(entry), "quiet": quiet}
+        return {"type": "Result", "test": entry, "result": self._result_of(entry), "quiet": quiet}
 
     def _start(self) -> LitProcess:
         self._sent = 0
@@ -184,18 +181,11 @@ class Reporter:
             "started_at": self._began if self.configured else None,
         }
         output = os.open(self._output, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
-        return LitProcess(
-            self._loop,
-            self._family,
-            self._lit,
-            "reporter",
-            setup,
-            {**self._terminal_variables(), **os.environ},
-            on_line=self._received,
-            on_exit=self._died,
-            stdout=output,
-            stderr=output,
-        )
+        parts = self._loop, self._family, self._lit, "reporter"
+        environment = {**self._terminal_variables(), **os.environ}
+        process = LitProcess(*parts, environment, stdout=output, stderr=output)
+        process.begin(setup, self._received, self._died)
+        return process
 
     def _terminal_variables(self) -> dict[str, str]:
         """pytest writes to us, and should still fit the terminal."""
