@@ -9,8 +9,8 @@ import click
 from gpushard.cli.options import OPTIONS, GpuListCommand, settings_from, with_options
 from gpushard.model.errors import InputError, NothingFailed
 from gpushard.model.settings import Settings
+from gpushard.model.variables import RECORDED_VARIABLES
 from gpushard.reports.terminal.console import Console
-from gpushard.supervisor.provenance import RECORDED_VARIABLES
 
 
 @click.command("run", cls=GpuListCommand, context_settings={"help_option_names": ["-h", "--help"]})

@@ -3,8 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
+
+from msgspec import Struct
 
 from gpushard.model.history import ANY_SUITE, History, SuiteHistory
 from gpushard.model.suite import Manifest, Test, TestId
@@ -12,10 +13,9 @@ from gpushard.model.suite import Manifest, Test, TestId
 _LAST_NUMBER = re.compile(r"(?<!\d)\d+\D*$")
 
 
-@dataclass
-class Known:
-    seconds: dict[TestId, float] = field(default_factory=dict)
-    failed: set[TestId] = field(default_factory=set)
+class Known(Struct):
+    seconds: dict[TestId, float] = {}
+    failed: set[TestId] = set()
 
     def filled_from(self, other: "Known") -> "Known":
         """`other` has a say only about the tests that are unknown here."""

@@ -1,8 +1,9 @@
 """The work that the core is given, once lit has discovered and selected the tests."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from gpushard.model.decisions import VoidReason
 from gpushard.model.records import Capacity
@@ -33,12 +34,11 @@ class Batch(NamedTuple):
     """They must stay on one worker."""
 
 
-@dataclass(frozen=True)
-class Earlier:
+class Earlier(Struct, frozen=True):
     """What earlier starts of a resumed run leave to this one."""
 
     started: frozenset[TestId] = frozenset()
-    faults: Mapping[TestId, int] = field(default_factory=dict)
+    faults: Mapping[TestId, int] = {}
     """How often each test was a suspect."""
     on_trial: frozenset[TestId] = frozenset()
     voids: Sequence[tuple[TestId, VoidReason]] = ()
@@ -48,8 +48,7 @@ class Earlier:
     """How many of them `--max-incidents` stopped."""
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(Struct, frozen=True):
     tests: Sequence[Test]
     """The whole manifest."""
     order: Sequence[TestId]
@@ -57,7 +56,7 @@ class Plan:
     capacities: Sequence[Capacity]
     total_workers: int
     """0 is a tool's pause: it empties the queue, and has every card probed."""
-    group_limits: Mapping[str, int] = field(default_factory=dict)
+    group_limits: Mapping[str, int] = {}
     slots_on_demand: bool = False
     """Attempts ask for a GPU slot when they need one, and do not get it as they start."""
     max_failures: int | None = None
@@ -68,10 +67,10 @@ class Plan:
     earlier: Earlier = Earlier()
     batches: Sequence[Batch] = ()
     """They take the place of `order` for their tests."""
-    expected_seconds: Mapping[TestId, float] = field(default_factory=dict)
+    expected_seconds: Mapping[TestId, float] = {}
     """Of every test in a batch, or of none."""
-    kept_apart: Mapping[TestId, KeptApart] = field(default_factory=dict)
-    widths: Mapping[TestId, int] = field(default_factory=dict)
+    kept_apart: Mapping[TestId, KeptApart] = {}
+    widths: Mapping[TestId, int] = {}
     """For each wide test in `order` or on trial, how many GPUs it needs."""
     learns_order: bool = False
     """No duration is known, so tests may change places in `order` as the run shows some."""

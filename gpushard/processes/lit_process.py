@@ -1,9 +1,8 @@
 """Starts the user's lit or pytest in a role of `inside_lit` or `inside_pytest`, with a channel."""
 
+import _socket
 import contextlib
-import json
 import os
-import socket
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -33,7 +32,7 @@ class LitProcess:
         stdout: int | None = None,
         stderr: int | None = None,
     ) -> None:
-        ours, theirs = (end.detach() for end in socket.socketpair())
+        ours, theirs = (end.detach() for end in _socket.socketpair())
         self._role = role
         self._on_line: Callable[[bytes], None] = lambda _: None
         self._on_exit: Callable[[int], None] = lambda _: None
@@ -100,6 +99,8 @@ def start_pool(
 
 def pytest_options(pytest: LitCommand) -> list[str]:
     """The names that it takes. If it cannot say, the run will show why."""
+    import json
+    import socket
     import subprocess
 
     ours, theirs = socket.socketpair()

@@ -15,6 +15,7 @@ from gpushard.model.gpus import GpuKey
 from gpushard.model.records import Capacity
 from gpushard.model.settings import NodeSetup, Settings
 from gpushard.model.suite import Manifest
+from gpushard.model.variables import RECORDED_VARIABLES
 from gpushard.node.interface import Emit, Node
 from gpushard.node.local import LocalNode
 from gpushard.processes.family import Family
@@ -22,7 +23,6 @@ from gpushard.processes.lit_process import PoolProcess
 from gpushard.processes.loop import Loop
 from gpushard.reports.lit.reporter import Configured
 from gpushard.store.cards import CardOutcome, record_run
-from gpushard.supervisor.provenance import RECORDED_VARIABLES
 
 if TYPE_CHECKING:
     from gpushard.node.remote import RemoteNode

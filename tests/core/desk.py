@@ -1,6 +1,6 @@
 """The core with a test at the controls: nothing ends until the test says so."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from gpushard.core.scheduler import Scheduler
 from gpushard.model import commands, decisions, events

@@ -13,10 +13,10 @@ from pathlib import Path
 
 from gpushard.model.errors import InputError
 from gpushard.model.records import RunStarted
+from gpushard.model.variables import RECORDED_VARIABLES
 from gpushard.reports.lit import lit_arguments
 from gpushard.reports.pytest_arguments import options_of
 from gpushard.reports.wording import printable_line
-from gpushard.supervisor.provenance import RECORDED_VARIABLES
 
 # lit's long options. One that ends in `=` takes a value.
 _KEPT = """param= timeout= max-retries-per-test= xfail= xfail-not= exclude-xfail unsupported=

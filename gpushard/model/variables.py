@@ -1,0 +1,31 @@
+"""The environment variables that a run records."""
+
+# Only these are recorded: a CI job's environment holds secrets.
+RECORDED_VARIABLES = (
+    "LIT_OPTS",
+    "LIT_FILTER",
+    "LIT_FILTER_OUT",
+    "LIT_NUM_SHARDS",
+    "LIT_RUN_SHARD",
+    "LIT_XFAIL",
+    "LIT_XFAIL_NOT",
+    "LIT_UNSUPPORTED",
+    "LIT_UNSUPPORTED_NOT",
+    "LIT_USE_INTERNAL_SHELL",
+    "LIT_PRESERVES_TMP",
+    "FILECHECK_OPTS",
+    "PYTEST_ADDOPTS",
+    "ROCR_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "CUDA_VISIBLE_DEVICES",
+    "ROCM_PATH",
+    "HSA_OVERRIDE_GFX_VERSION",
+    "HSA_XNACK",
+    "HSA_ENABLE_SDMA",
+    "HIP_LAUNCH_BLOCKING",
+    "HIP_SKIP_ABORT_ON_GPU_ERROR",
+    "AMD_LOG_LEVEL",
+    "AMD_SERIALIZE_KERNEL",
+    "GPU_MAX_HW_QUEUES",
+    "CUDA_LAUNCH_BLOCKING",
+)
