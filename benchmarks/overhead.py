@@ -28,13 +28,13 @@ def trivial(bench: Bench) -> Iterator[Figure]:
 
 
 def one_test(bench: Bench) -> Iterator[Figure]:
-    """One test of `RUN: true`, from start to exit, after a warm-up."""
-    rig = _trivial_suite(bench.directory, 1)
+    """One test of `RUN: true` on a node of 8 GPUs, from start to exit, after a warm-up."""
+    rig = _trivial_suite(bench.directory, 1, gpus=8)
     _beside_stock_lit(rig, 1)
-    ours, stock = _beside_stock_lit(rig, bench.repeats * bench.size(5, 1))
+    ours, stock = _beside_stock_lit(rig, bench.repeats * bench.size(15, 1))
     yield Figure("stock lit", seconds_of(stock), "s")
     slowdown = ratios(seconds_of(ours), seconds_of(stock))
-    yield Figure("gpushard / stock lit", slowdown, "x", Target("under", 2.5))
+    yield Figure("gpushard / stock lit", slowdown, "x", Target("at most", 2.0))
 
 
 def wide_node(bench: Bench) -> Iterator[Figure]:
