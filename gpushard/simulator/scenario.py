@@ -69,23 +69,37 @@ class Kernel:
 
     label: str = ""
     device: int = 0
+    """Which of the GPUs that it sees, from 0."""
     hold: float = 0.0
+    """Seconds on the GPU. They begin after a start-up of 40 ms with `dev/kfd` open."""
     barrier: int = 0
+    """Holds the GPU until so many have been on it at once. A barrier that was reached stays open."""
     node_barrier: int = 0
+    """The same, for the whole node."""
     until: str | None = None
+    """Holds the GPU until this file exists."""
     bug: Bug | None = None
     tries: int | None = None
+    """The bug shows only in so many of the label's first uses that get a GPU."""
     every: int = 1
+    """The bug shows in tries 1, N+1, 2N+1 and so on."""
     chance: float = 1.0
+    """That the bug shows. The node's seed, the label and the try fix the outcome."""
     in_company: bool = False
+    """The bug shows only if another test has been on its GPU with it. Give both a `--hold`."""
     memory: int = 1
     """In MiB."""
     fills: bool = False
+    """While it is on the GPU, all that arrives there runs out of memory, probes too."""
     oom_words: str = "'hipMalloc(&ptr, sizeBytes)' failed with 'hipErrorOutOfMemory'"
     reset_when_killed: bool = False
+    """With `--wedge` or `--endless`."""
     stdin: bool = False
+    """Reads all its input before it takes the GPU, and prints that as its result."""
     unchecked: bool = False
+    """Exits 0 after a HIP error or a wrong result, as MLIR's runner can."""
     probe: bool = False
+    """For `--probe-command`. It is recorded apart, and counts as no use or user."""
 
 
 class UsageError(Exception):
