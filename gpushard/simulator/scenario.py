@@ -73,7 +73,7 @@ class Kernel:
     hold: float = 0.0
     """Seconds on the GPU. They begin after a start-up of 40 ms with `dev/kfd` open."""
     barrier: int = 0
-    """Holds the GPU until so many have been on it at once. A barrier that was reached stays open."""
+    """Holds the GPU until so many have been on it at once. The barrier then stays open."""
     node_barrier: int = 0
     """The same, for the whole node."""
     until: str | None = None
