@@ -27,7 +27,7 @@ def command(test_paths: tuple[str, ...], **options: Any) -> int:
       1    a test failed
       2    bad command line, lit config or input
       75   the node cannot run the tests: try another, with --resume
-      124  --max-time ran out;  129, 130, 143  SIGHUP, SIGINT, SIGTERM
+      124  lit's --max-time ran out;  129, 130, 143  SIGHUP, SIGINT, SIGTERM
     """
     return start(settings_from(options, test_paths), dry_run=options["dry_run"])
 

@@ -37,10 +37,10 @@ class ProgramLearner:
                     f"{name} was thought harmless, but something in its test opened the GPU; "
                     "it holds a slot again while it is watched"
                 )
-        for name in seen.on_gpu:
+        for name in (*seen.on_gpu, *seen.surprises):
             if not known.get(name):
                 news[name] = True
-            if known.get(name) is False:
+            if not known.get(name) and (name in known or name in seen.surprises):
                 notes.append(
                     f"{name} was thought harmless, but has opened the GPU; "
                     "it is a GPU tool from now on"

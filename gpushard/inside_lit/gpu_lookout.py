@@ -81,7 +81,7 @@ class GpuLookout:
         users = {pid for pid in living if _devices(files[pid], self._device_files)}
 
         def has_gpu(pid: int) -> bool:
-            return pid in users and self._has_opened_a_device(pid)
+            return pid in users and has_opened_a_device(pid, self._device_files)
 
         with self._lock:
             if not self._has_told and self._attempt == attempt and any(map(has_gpu, living)):
@@ -112,16 +112,17 @@ class GpuLookout:
                     self.look()
                 self._cost += time.thread_time() - before
 
-    def _has_opened_a_device(self, pid: int) -> bool:
-        own = {number for number in open_devices(pid, self._device_files) if _is_own(pid, number)}
-        # Asked again, because an exec may have given the number to another file meanwhile.
-        return bool(own and own.intersection(open_devices(pid, self._device_files)))
-
     def _mark_inherited_files(self) -> None:
         """A child has our descriptors until it execs, or for good. It shares their flags."""
         for number in map(int, open_devices(os.getpid(), self._device_files)):
             with contextlib.suppress(OSError):
                 fcntl.fcntl(number, fcntl.F_SETFL, fcntl.fcntl(number, fcntl.F_GETFL) | _INHERITED)
+
+
+def has_opened_a_device(pid: int, device_files: tuple[str, ...]) -> bool:
+    own = {number for number in open_devices(pid, device_files) if _is_own(pid, number)}
+    # Asked again, because an exec may have given the number to another file meanwhile.
+    return bool(own and own.intersection(open_devices(pid, device_files)))
 
 
 def open_devices(pid: int, device_files: tuple[str, ...]) -> list[str]:

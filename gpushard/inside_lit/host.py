@@ -17,6 +17,7 @@ import traceback
 from typing import TYPE_CHECKING, Callable, Iterable, NoReturn
 
 from . import tree
+from .gpu_lookout import has_opened_a_device
 from .gpu_tools.knowledge import Knowledge
 from .wire import Message, Wire, encode
 from .worker import ABORT_SIGNAL, GRANT_SIGNAL, TIMEOUT_SIGNAL, Workshop
@@ -88,9 +89,15 @@ class Host:
             self._watch,
             self._close,
             self._knowledge.ticket_uses_gpu,
+            self._is_on_gpu,
         )
         tools = workshop.tools = GpuTools(workshop.tool_names, self._desk.address, self._knowledge)
         return [f"--gpu-tool has no effect: {tools.obstacle}"] if tools.obstacle else []
+
+    def _is_on_gpu(self, attempt: int) -> bool:
+        files = tuple(self._workshop.device_files)
+        processes = tree.descendants(self._busy[attempt].pid)
+        return any(has_opened_a_device(pid, files) for pid in processes)
 
     def _read_what_is_ready(self) -> None:
         ready = self._poll.poll(100 if self._kill_at else None)

@@ -132,6 +132,8 @@ class ProgramsWatched(_Event, frozen=True):
     attempt: AttemptId
     suite: str
     on_gpu: tuple[str, ...] = ()
+    surprises: tuple[str, ...] = ()
+    """These were on the GPU too, though thought harmless."""
     doubted: tuple[str, ...] = ()
     """Thought harmless, while a process of unknown origin had the GPU open."""
     looks: dict[str, int] = {}

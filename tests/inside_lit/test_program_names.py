@@ -26,6 +26,9 @@ PLACES = SuitePaths(("/src/test", "/build/test"), ("/src/test/a/t.py", "/build/t
         ("python /src/test/a/t.py", ""),
         ("/build/test/a/Output/t.py.tmp.dir/a.out", ""),
         ("./a.out", ""),
+        ("/usr/bin/sort", "sort"),
+        ("/build/bin/sort", "./sort"),
+        ("/build/bin/count 0", "count"),
         ("timeout 5 opt", ""),
     ],
 )

@@ -13,7 +13,12 @@ from gpushard.inside_lit.gpu_tools.slot_desk import SlotDesk
 def test_an_end_that_overtakes_the_tools_goodbye_still_shows_the_call(tmp_path, has_ended):
     sent, readers = [], {}
     desk = SlotDesk(
-        str(tmp_path), SimpleNamespace(send=sent.append), readers.__setitem__, os.close, bool
+        str(tmp_path),
+        SimpleNamespace(send=sent.append),
+        readers.__setitem__,
+        os.close,
+        lambda _: True,
+        lambda _: False,
     )
     desk.expect(7)
     command = [

@@ -4,16 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 from typing import Sequence
 
 from ..wire import Message
-
-UTILITIES = frozenset(
-    """: [ @echo basename cat cd chmod cmp count cp cut diff dirname echo export false FileCheck
-    filecheck grep head ln ls mkdir mv od popd printf pushd pwd rm rmdir sed seq sleep sort
-    split-file tail tee test touch tr true umask uniq wc""".split()  # noqa: SIM905
-)
-"""Harmless until seen on a GPU. Most end too soon to be watched, and some are a shell's own."""
+from .utilities import UTILITIES
 
 
 def ticket(suite: str, name: str) -> str:
@@ -39,4 +34,5 @@ class Knowledge:
         return self._uses_gpu.get(ticket) if ticket else True
 
     def names_a_tool(self, suite: str, arguments: Sequence[str]) -> bool:
-        return any(self.uses_gpu(suite, os.path.basename(word)) for word in arguments)
+        words = re.split(r"""[\s;|&='"]+""", " ".join(arguments))  # One may be a shell's text.
+        return any(self.uses_gpu(suite, os.path.basename(word)) for word in words if word)

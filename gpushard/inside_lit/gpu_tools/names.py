@@ -11,6 +11,7 @@ import re
 from typing import NamedTuple, Sequence
 
 from .calls import all_calls
+from .utilities import LLVM_UTILITIES, UTILITIES
 
 NAMELESS = ""
 
@@ -56,4 +57,6 @@ def _file_name(path: str, places: SuitePaths) -> str:
     if not os.path.isabs(path) or any(is_within(path, own) for own in places.own):
         return NAMELESS
     root = next((root for root in places.roots if is_within(path, root)), None)
-    return os.path.relpath(path, root) if root else os.path.basename(path)
+    name = os.path.relpath(path, root) if root else os.path.basename(path)
+    is_namesake = name in UTILITIES and os.path.dirname(path) not in ("/bin", "/usr/bin")
+    return f"./{name}" if is_namesake and name not in LLVM_UTILITIES else name

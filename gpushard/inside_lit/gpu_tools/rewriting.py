@@ -5,17 +5,24 @@ from __future__ import annotations
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from typing import Any, NamedTuple, Sequence
 
 from .calls import Call, ToolFinder, all_calls
-from .knowledge import UTILITIES, Knowledge, ticket
+from .knowledge import Knowledge, ticket
 from .names import NAMELESS, SuitePaths, is_within, name_of
 from .program_watch import FIRST_DESCRIPTOR, ProgramWatch
+from .utilities import UTILITIES
 
 _SHIM = os.path.join(os.path.dirname(os.path.abspath(__file__)), "shim.py")
 _SECONDS_FOR_INPUT = 60.0
+_OF_BASH = frozenset(
+    """alias bg cd command echo false fc fg getopts hash jobs kill printf pwd read test time true
+    type umask unalias wait""".split()  # noqa: SIM905
+)
+"""Its keywords and builtins of which some systems also have a program, which may differ."""
 _TRIAL = "import _socket, select, sys; _socket.socket(_socket.AF_UNIX).connect(sys.argv[1])"
 
 
@@ -34,24 +41,26 @@ class Rewritten:
     def __init__(self, script: Sequence[str]) -> None:
         self.script = list(script)
         self.watch: ProgramWatch | None = None
-        self._insertions: set[tuple[str, ...]] = set()
+        self._insertions: set[str] = set()
 
-    def insert(self, line: int, column: int, words: Sequence[str]) -> None:
-        text = self.script[line]
-        self.script[line] = f"{text[:column]}{shlex.join(words)} {text[column:]}"
-        self._insertions.add(tuple(words))
+    def insert(self, call: Call, text: str) -> None:
+        """From the end of a line to its start, so that the other calls keep their columns."""
+        line = self.script[call.line]
+        self.script[call.line] = f"{line[: call.column]}{text} {line[call.column :]}"
+        self._insertions.add(text)
 
     def restore(self, output: str) -> str:
         """The output with the commands as the test wrote them, so that they can be pasted."""
-        for words in self._insertions:
+        for text in self._insertions:
             # lit 15 prints each word in double quotes.
-            for inserted in (shlex.join(words), " ".join(f'"{word}"' for word in words)):
+            for inserted in (text, " ".join(f'"{word}"' for word in shlex.split(text))):
                 output = output.replace(f"{inserted} ", "")
         return output
 
 
 class GpuTools:
     def __init__(self, names: Sequence[str], desk_address: str, knowledge: Knowledge) -> None:
+        self._has_bash = shutil.which("bash") is not None  # Or lit falls back on sh.
         self.knowledge = knowledge
         self._learns = "auto" in names
         self._finder = ToolFinder([name for name in names if name != "auto"])
@@ -68,52 +77,48 @@ class GpuTools:
         if self._learns and not self._finder.is_mentioned(script.lines):
             return self._rewrite_as_learnt(script, started)
         calls = self._finder.calls(script.lines, is_bash=script.is_bash)
-        return self._shim(script, [(call, NAMELESS) for call in calls]) if calls else None
+        rewritten = Rewritten(script.lines)
+        for call in reversed(calls):
+            if not self._shim(rewritten, script, call, "", FIRST_DESCRIPTOR):
+                return None
+        return rewritten if calls else None
 
     def _rewrite_as_learnt(self, script: Script, started: Sequence[Any]) -> Rewritten | None:
         calls = all_calls(script.lines, is_bash=script.is_bash)
-        if calls is None:
+        if calls is None or (script.is_bash and not self._has_bash):
             return None
         test, known = script.test, self.knowledge
-        suite, own = test.suite.config.name, os.path.dirname(script.temp_base)
-        places = SuitePaths(
-            (test.suite.source_root, test.suite.exec_root), (test.getSourcePath(), own)
-        )
-        shimmed, harmless, unknown, negated = [], set(), set(), set()
-        for call in calls:
+        suite, roots = test.suite.config.name, (test.suite.source_root, test.suite.exec_root)
+        places = SuitePaths(roots, (test.getSourcePath(), os.path.dirname(script.temp_base)))
+        rewritten = Rewritten(script.lines)
+        watch = rewritten.watch = ProgramWatch(suite, places, started)
+        for call in reversed(calls):
             name = name_of(call.words, places)
             if name not in UTILITIES and known.names_a_tool(suite, call.words[1:]):
                 name = NAMELESS  # It may well start that.
             uses_gpu = name == NAMELESS or known.uses_gpu(suite, name)
-            if uses_gpu is False:
-                harmless.add(name)
-                continue
-            shimmed.append((call, name))
-            unknown.update([name] * (uses_gpu is None))
-            negated.update([name] * call.is_negated)
-        rewritten = self._shim(script, shimmed)
-        if rewritten is not None:
-            names = _distinct_names(shimmed)
-            rewritten.watch = ProgramWatch(
-                suite, places, names, harmless, unknown, negated, started
-            )
+            descriptor = watch.add(name, uses_gpu, is_negated=call.is_negated)
+            if uses_gpu is not False:
+                if not self._shim(rewritten, script, call, ticket(suite, name), descriptor):
+                    return None
+            elif script.is_bash:  # We do not see which process bash starts for it.
+                rewritten.insert(call, f"{descriptor}</dev/null")
         return rewritten
 
-    def _shim(self, script: Script, calls: list[tuple[Call, str]]) -> Rewritten | None:
-        config, suite = script.test.config, script.test.suite.config.name
+    def _shim(
+        self, rewritten: Rewritten, script: Script, call: Call, ticket: str, descriptor: int
+    ) -> bool:
+        """False if it cannot. What a missing tool means, under `not` say, is the shell's to say."""
+        program = call.words[0]
+        path = _locate(program, script.test.config.environment.get("PATH", ""))
+        if is_within(program, os.path.dirname(script.temp_base)):  # Any file there is stale.
+            path = program if self._learns and _fails_unless_it_starts(call, script) else None
+        elif path is None or not _can_execute(path) or (script.is_bash and program in _OF_BASH):
+            return False
         patience = min(_SECONDS_FOR_INPUT, script.timeout / 2 or _SECONDS_FOR_INPUT)
-        names, rewritten = _distinct_names(calls), Rewritten(script.lines)
-        for call, name in reversed(calls):
-            path = _locate(call.words[0], config.environment.get("PATH", ""))
-            # What a missing tool means, under `not` for one, is for the shell to say.
-            if path is None or not _can_execute(path):
-                if not (self._learns and _must_be_built(call, script)):
-                    return None
-                path = call.words[0]
-            request = f"{script.attempt}-{ticket(suite, name)}"
-            words = self._desk_address, request, patience, FIRST_DESCRIPTOR + names.index(name)
-            rewritten.insert(call.line, call.column, [*self._python, _SHIM, *map(str, words), path])
-        return rewritten
+        words = _SHIM, self._desk_address, f"{script.attempt}-{ticket}", patience, descriptor, path
+        rewritten.insert(call, shlex.join([*self._python, *map(str, words)]))
+        return path is not None
 
     def _try_interpreter(self) -> str | None:
         """With an empty environment, since a test may set its own LD_LIBRARY_PATH."""
@@ -125,16 +130,9 @@ class GpuTools:
         return f"{self._python[0]} cannot run the shim in an empty environment ({cause})"
 
 
-def _distinct_names(calls: list[tuple[Call, str]]) -> list[str]:
-    return list(dict.fromkeys(name for _, name in calls))
-
-
-def _must_be_built(call: Call, script: Script) -> bool:
-    """Whether it is the test's own `%t`, and the test fails either way if that cannot start."""
-    if script.is_bash or call.is_negated or any("||" in line for line in script.lines):
-        return False
-    is_own = is_within(call.words[0], os.path.dirname(script.temp_base))
-    return is_own and bool(script.test.config.pipefail)
+def _fails_unless_it_starts(call: Call, script: Script) -> bool:
+    is_excused = call.is_negated or any("||" in line for line in script.lines)
+    return not (script.is_bash or is_excused) and bool(script.test.config.pipefail)
 
 
 def _locate(program: str, search_path: str) -> str | None:

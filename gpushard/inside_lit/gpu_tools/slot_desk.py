@@ -42,7 +42,10 @@ class SlotDesk:
         watch: Callable[[int, Callable[[], None]], None],
         close: Callable[[int], None],
         uses_gpu: Callable[[str], bool | None],
+        is_on_gpu: Callable[[int], bool],
     ) -> None:
+        """`uses_gpu` is asked of a ticket, and `is_on_gpu` of an attempt."""
+        self._is_on_gpu = is_on_gpu
         self._uses_gpu = uses_gpu
         self._channel = channel
         self._watch = watch
@@ -111,6 +114,8 @@ class SlotDesk:
         self._close(connection)
         # A tool that closes the descriptors that it inherited is still on the GPU.
         claim.keeps_slot |= _runs_on(claim.tools.pop(connection))
+        if claim.has_slot and not claim.tools:  # A child need not inherit the descriptor.
+            claim.keeps_slot |= self._is_on_gpu(attempt)
         # A program is judged when its test ends, which must not queue again behind its like.
         if claim.has_slot and self._uses_gpu(claim.tickets[connection]) is None:
             claim.keeps_slot |= time.monotonic() - claim.granted_at > _SECONDS_TO_BE_WATCHED

@@ -8,6 +8,7 @@ import heapq
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
+from gpushard.inside_lit.gpu_tools.utilities import UTILITIES
 from gpushard.model.decisions import Health
 from gpushard.model.gpus import UNPINNED
 from gpushard.model.settings import DEFAULT_JOBS_PER_GPU
@@ -102,7 +103,7 @@ def _gpu_tools(work: Workload) -> Priced:
 def _seconds_off_the_gpu(attempt: Attempt) -> float:
     """A test of one program gains nothing, however late that opens the GPU."""
     if attempt.used_gpu:
-        return attempt.seconds_before_gpu * (len(attempt.programs.split()) > 1)
+        return attempt.seconds_before_gpu * (len({*attempt.programs.split()} - UTILITIES) > 1)
     return attempt.seconds * (attempt.seconds > _SECONDS_TO_BE_SEEN)
 
 

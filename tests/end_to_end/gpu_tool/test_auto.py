@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 
 import pytest
 
@@ -57,20 +58,22 @@ def test_it_learns_within_the_run_and_keeps_the_cap(make_node, make_suite, gpush
 
 def test_what_may_differ_from_test_to_test_keeps_its_slot(make_node, make_suite, gpushard):
     suite = make_suite(make_node())
-    remember(gpushard, sleep=False, launch=False, **{"mlir-runner": True, "sh harmless": False})
+    harmless = dict.fromkeys(["launch", "sh harmless", "sh -c 'launch'"], False)
+    remember(gpushard, **harmless, **{"mlir-runner": True})
     script(suite, "harmless", "true")
     suite.add("harmless", "sh %S/harmless")
     suite.add("other-script", f"sh {script(suite, 'other', 'true')}")
     suite.add("inline", "%python -c pass")
     suite.add("built", "cp /bin/true %t", "%t")
     suite.add("launched", f"{script(suite, 'launch', 'true')} mlir-runner")
+    suite.add("in-text", "sh -c '%S/launch mlir-runner'")
     suite.add("launcher", "timeout 9 sleep 0")
     for number in range(4):
         suite.add(f"refused{number}", f"not {script(suite, 'refuses', 'sleep 0.15; exit 1')}")
 
     holders = slot_holders(gpushard.run(suite, *AUTO))
 
-    assert {"other-script", "inline", "built", "launched", "launcher"} < holders
+    assert {"other-script", "inline", "built", "launched", "in-text", "launcher"} < holders
     assert "harmless" not in holders and "refuses" not in remembered(gpushard)
 
 
@@ -78,8 +81,8 @@ def test_what_may_differ_from_test_to_test_keeps_its_slot(make_node, make_suite,
     ("external", "text", "note", "then"),
     [
         (False, "exec {}", "but has opened the GPU; it is a GPU tool from now on", True),
-        (True, "{}; true", "but has opened the GPU; it is a GPU tool from now on", True),
-        (True, "exec {}", "but something in its test opened the GPU", None),
+        (True, "exec {}", "but has opened the GPU; it is a GPU tool from now on", True),
+        (False, "{} &", "but something in its test opened the GPU", None),
     ],
 )
 def test_a_harmless_program_that_opens_the_gpu_is_so_no_more(
@@ -87,12 +90,38 @@ def test_a_harmless_program_that_opens_the_gpu_is_so_no_more(
 ):
     suite = make_suite(make_node(), external=external)
     remember(gpushard, changed=False, **{"mlir-runner": True})
-    suite.add("a", "%gpu", script(suite, "changed", text.format("mlir-runner a --hold 0.4")))
+    suite.add("a", "%gpu", script(suite, "changed", text.format("mlir-runner a --hold 0.6")))
 
-    run = gpushard.run(suite, *AUTO)
+    run = gpushard.run(suite, *AUTO[:-1], "--lit-args=-a")
 
     assert f"note: changed was thought harmless, {note}" in run.stdout, run
     assert remembered(gpushard).get("changed") is then
+    assert "/dev/null" not in run.stdout
+
+
+def test_a_child_that_outlives_its_wrapper_keeps_the_slot(make_node, make_suite, gpushard):
+    node = make_node()
+    suite = make_suite(node)
+    suite.write(
+        "wrapper.py",
+        "import os, subprocess, time\n"
+        "child = subprocess.Popen(['mlir-runner', 'child', '--hold', '0.4'])\n"
+        "while not os.path.exists(f'/proc/{child.pid}/fd/5'): time.sleep(0.01)\n",
+    )
+    remember(gpushard, **{f"{os.path.basename(sys.executable)} wrapper.py": True})
+    suite.add_many(3, "%python %S/wrapper.py | cat")
+    assert len(slot_holders(gpushard.run(suite, *AUTO))) == 3
+    assert node.record().peak_users() == 1
+
+
+def test_bash_keeps_its_own_words_and_runs_a_script_that_the_test_wrote(make_suite, gpushard):
+    suite = make_suite(external=True)
+    suite.add("keyword", "time cd %S")
+    suite.add("builtin", "kill -l TERM 9 | grep KILL")
+    suite.add("stale", "echo 'exit 0' > %t", "%t")
+    suite.write("Output/stale.test.tmp", "#!/bin/sh\n").chmod(0o755)
+    run = gpushard.run(suite, *AUTO)
+    assert run.status == 0, run
 
 
 def test_a_name_given_by_hand_settles_it_for_the_tests_that_call_it(
