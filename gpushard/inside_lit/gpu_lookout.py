@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from .gpu_tools.program_watch import ProgramWatch
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.01, 0.1
-_AGE_PER_PAUSE = 10
+_AGE_PER_PAUSE, _AGE_PER_PAUSE_WITHOUT_SLOT = 10, 2
 """The pause between looks is this fraction of the time since a process last started."""
 _FREE_CPU_SECONDS, _SHARE_OF_A_CPU = 0.02, 0.02
 """What looking may cost an attempt, however many files and threads it has."""
@@ -35,13 +35,14 @@ class GpuLookout:
         self._wire = wire
         self.programs: ProgramWatch | None = None
         """With one, it goes on looking once the GPU has been seen open."""
+        self.has_slot = True
         self._attempt: int | None = None
         self._has_told = False
         self._lock = threading.RLock()  # A signal handler looks too.
         self._bell = threading.Lock()  # Unlike an Event, it is safe in a signal handler.
         self._leftovers: frozenset[int] = frozenset()
         self._known: set[int] = set()
-        self._began_at = self._started_at = self._cost = 0.0
+        self._began_at = self._started_at = self._changed_at = self._cost = 0.0
         if device_files:
             self._mark_inherited_files()
             # Signals must interrupt the main thread, so the new one starts with all blocked.
@@ -53,7 +54,7 @@ class GpuLookout:
         """`has_leftovers`: processes of earlier attempts are still below this one."""
         if self._device_files:
             self._leftovers = frozenset(tree.descendants(os.getpid()) if has_leftovers else ())
-            self.programs, self._has_told = None, False
+            self.programs, self._has_told, self.has_slot = None, False, True
             self._began_at, self._attempt, self._cost = time.monotonic(), attempt, 0.0
             self.hurry()
 
@@ -69,6 +70,10 @@ class GpuLookout:
         with contextlib.suppress(RuntimeError):
             self._bell.release()
 
+    def slot_came(self) -> None:
+        self.has_slot = True
+        self.hurry()
+
     def look(self) -> None:
         attempt, programs = self._attempt, self.programs
         if attempt is None:
@@ -76,8 +81,10 @@ class GpuLookout:
         processes = tree.descendants(os.getpid(), spare=self._leftovers)
         files = {pid: _open_files(pid) for pid in processes}
         living = [pid for pid in processes if files[pid]]
-        if self._known != set(living):  # A program may have waited for one that has ended.
-            self._started_at, self._known = time.monotonic(), set(living)
+        if not self._known.issuperset(living):
+            self._started_at = time.monotonic()
+        if self._known != set(living):
+            self._changed_at, self._known = time.monotonic(), set(living)
         users = {pid for pid in living if _devices(files[pid], self._device_files)}
 
         def has_gpu(pid: int) -> bool:
@@ -86,7 +93,7 @@ class GpuLookout:
         with self._lock:
             if not self._has_told and self._attempt == attempt and any(map(has_gpu, living)):
                 self._has_told = True
-                lead = round(time.monotonic() - self._started_at, 3)
+                lead = round(time.monotonic() - self._changed_at, 3)
                 self._tell(attempt, {"type": "GpuOpened", "lead_seconds": lead})
                 self._attempt = attempt if programs else None
             if programs and (users or programs.has_unknown):
@@ -99,7 +106,8 @@ class GpuLookout:
     def _keep_looking(self) -> None:
         while True:
             is_learning = self.programs is not None and self.programs.is_learning
-            pause = min((time.monotonic() - self._started_at) / _AGE_PER_PAUSE, _LONGEST_PAUSE)
+            fraction = _AGE_PER_PAUSE if self.has_slot else _AGE_PER_PAUSE_WITHOUT_SLOT
+            pause = min((time.monotonic() - self._started_at) / fraction, _LONGEST_PAUSE)
             pause = _LONGEST_PAUSE if self._has_told else pause
             rest = 0 if is_learning else max(pause - _SHORTEST_PAUSE, 0)
             self._bell.acquire(timeout=-1 if self._attempt is None else rest)

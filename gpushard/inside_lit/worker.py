@@ -106,7 +106,7 @@ class _Worker:
         tree.signal_when_parent_dies(signal.SIGHUP)
         for number in (TIMEOUT_SIGNAL, ABORT_SIGNAL):
             signal.signal(number, self._end_attempt)
-        signal.signal(GRANT_SIGNAL, lambda *_: self._lookout.hurry())
+        signal.signal(GRANT_SIGNAL, lambda *_: self._lookout.slot_came())
         while True:
             command = self._wire.receive()
             if command["type"] == "StartAttempt":
@@ -226,11 +226,12 @@ class _Worker:
         assert tools is not None
         script = Script._make([*parts, attempt.id, self._timers.limit])
         rewritten = tools.rewrite(script, attempt.watch.processes)
-        self._lookout.programs = rewritten.watch if rewritten else None
         if rewritten is None:
             began = time.monotonic()
             self._take_slot(attempt)
             attempt.waited_in_lit = time.monotonic() - began
+        else:
+            self._lookout.programs, self._lookout.has_slot = rewritten.watch, False
         return rewritten
 
 
