@@ -140,6 +140,7 @@ class _Reporter:
 
     def agree_on_selection(self, discovered: list[Any], selected: list[Any]) -> None:
         options = self._options
+        self._refuse_unwritable_reports()
         ids = {test: number for number, test in enumerate(self._tests)}
         self._display.send(
             {
@@ -157,6 +158,20 @@ class _Reporter:
         selected[:] = [self._tests[number] for number in answer["tests"]]
         options.workers = answer["workers"]
         self._lit_mark_excluded(discovered, selected)
+
+    def _refuse_unwritable_reports(self) -> None:
+        """Only now, since a config may have made the directory as it loaded."""
+        self._options.reports = list(self._options.reports)  # An iterator in older lits.
+        for report in self._options.reports:
+            from .writable import why_unwritable
+
+            path = tried = report.output_file
+            if getattr(report, "use_unique_output_file_name", False):
+                tried = f"{path}.{os.getpid()}"
+            if why := why_unwritable(tried):
+                way_out = "give lit a writable file in a directory that exists"
+                self._display.exit(2, f"lit cannot write {path}: {why}; {way_out}")
+                os._exit(0)
 
     def show_results(self, run: Any) -> None:
         while True:

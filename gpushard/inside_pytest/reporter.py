@@ -17,7 +17,7 @@ import pytest
 
 from ..inside_lit.display import Display
 from ..inside_lit.wire import Message, Wire
-from . import other_plugins, reports
+from . import other_plugins, report_paths, reports
 
 _USAGE_ERROR = 4
 _QUESTIONS = ("collectonly", "showfixtures", "show_fixtures_per_test", "setupplan")
@@ -79,6 +79,10 @@ class _PytestReporter:
             return None
         config = session.config
         if self._setup["started_at"] is None:
+            if refusal := report_paths.refusal(config.option):
+                self._display.drop_texts()
+                self._display.exit(2, refusal)
+                os._exit(0)  # Or pytest would write its other reports, empty, over the last run's.
             self._display.send_texts({"type": "Configured", **self._for_the_workers(config)})
         else:
             self._display.drop_texts()
