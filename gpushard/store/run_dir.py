@@ -13,6 +13,10 @@ RUNS_DIRECTORY = "gpushard-runs"
 SUMMARY_NAME = "summary.json"
 DEFAULT_NAME = r"(\d{4}-\d\d-\d\dT\d\d-\d\d-\d\dZ)(?:-(\d+))?"
 """Of a run in `RUNS_DIRECTORY`: its time, and a number where runs share that."""
+_REPORTS = (
+    *(SUMMARY_NAME, "results.json", "junit.xml", "report.html", "report.css"),
+    *("incidents.txt", "quarantined-tests.txt"),
+)
 
 
 class RunDirectory:
@@ -20,6 +24,8 @@ class RunDirectory:
         """Makes the requested directory, or one under `base` that is named after the time."""
         self._is_default = requested is None
         self.path = requested or base / RUNS_DIRECTORY
+        if requested is not None:
+            refuse_obstacles(requested)
         self._made = [path for path in (self.path, *self.path.parents) if not os.path.exists(path)]
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -52,6 +58,16 @@ class RunDirectory:
             (self.path / FILE_NAME).unlink()
             for directory in self._made:
                 directory.rmdir()
+
+
+def refuse_obstacles(directory: Path) -> None:
+    """What would keep the reports from being written, once every test had run."""
+    logs = directory / "logs"
+    obstacles = [directory / name for name in _REPORTS if os.path.isdir(directory / name)]
+    if os.path.lexists(logs) and not (logs.is_dir() and os.access(logs, os.W_OK | os.X_OK)):
+        obstacles.append(logs)
+    if obstacles:
+        raise InputError(f"{obstacles[0]} is in the way of the run's reports; move it away")
 
 
 def named_run(path: Path) -> Path:

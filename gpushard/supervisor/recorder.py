@@ -10,7 +10,7 @@ from gpushard.model.errors import InputError
 from gpushard.model.records import Record
 from gpushard.model.settings import Settings
 from gpushard.store.journal import FILE_NAME, Journal, JournalReader
-from gpushard.store.run_dir import SUMMARY_NAME, RunDirectory
+from gpushard.store.run_dir import SUMMARY_NAME, RunDirectory, refuse_obstacles
 from gpushard.store.run_log import RunLog
 
 
@@ -21,6 +21,7 @@ class Recorder:
         if settings.resume and requested is not None:
             self.run_dir = requested
             JournalReader(self.run_dir / FILE_NAME).close()  # Says so if there is none.
+            refuse_obstacles(self.run_dir)
         else:
             base = Path(settings.cwd, settings.build_dir or "")
             self._new_directory = RunDirectory(requested, base)
