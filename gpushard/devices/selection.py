@@ -125,13 +125,23 @@ def _shortfall(
     causes = [*_by_reason(left_out), *_closed_by_reason(inventory), *inventory.notes]
     why = "; ".join(causes) or ("there are no others" if count else "the driver shows none")
     wish = f"--gpus free:{request.free}" if request.free else f"--expect-gpus {request.expect}"
+    remedies = " and ".join(_remedies(inventory, left_out))
+    way_out = remedies or "try another node"
+    why = why.removesuffix(f"; {way_out}")
     if count:
-        return f"{wish}, but {count} usable: {why}; try another node"
+        return f"{wish}, but {count} usable: {why}; {way_out}"
     wanted = f"{_arch(request)} GPU" if request.arch else "GPU"
     if request.expect or request.free:
-        return f"{wish}, but no usable {wanted}: {why}; try another node"
-    way_out = "try another node" if request.arch else "to run without a GPU, pass --gpus none"
+        return f"{wish}, but no usable {wanted}: {why}; {way_out}"
     return f"no usable {wanted}: {why}; {way_out}"
+
+
+def _remedies(inventory: Inventory, left_out: Mapping[int, str]) -> list[str]:
+    """What would bring back a GPU that this machine has: the first step of each kind."""
+    masks = [f"unset {gpu.masked_by.partition('=')[0]}" for gpu in inventory.gpus if gpu.masked_by]
+    releases = re.findall(r"(?m)until (`gpushard quarantine .*`)$", "\n".join(left_out.values()))
+    devices = [gpu.reason.rpartition("; ")[2] for gpu in inventory.closed if "; " in gpu.reason]
+    return [*dict.fromkeys(masks), *(f"run {command}" for command in releases[:1]), *devices[:1]]
 
 
 def _by_reason(reasons: Mapping[int, str]) -> list[str]:
