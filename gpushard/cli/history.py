@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from gpushard.core.trends.survey import find_trends
+from gpushard.inside_lit.writable import why_unwritable
 from gpushard.model.errors import InputError
 from gpushard.model.trends import Trends
 from gpushard.reports.files.write import replacing
@@ -15,7 +16,7 @@ from gpushard.reports.history.text import as_text
 from gpushard.reports.html.page import STYLE_SHEET
 from gpushard.reports.wording import printable_line
 from gpushard.store.retention import retention
-from gpushard.store.run_record import RecordError, add_runs
+from gpushard.store.run_record import RecordError, add_runs, is_record
 from gpushard.tools.history import given_runs, recorded_runs
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -33,6 +34,7 @@ def command(places: tuple[Path, ...], want_json: bool, html: Path | None, save: 
     zip, a folder with any of those below it, or a record that --save wrote. One that is damaged is
     named and left out. Exits 0 if it could read any.
     """
+    _refuse_bad_outputs(html, save)
     left_out: list[str] = []
     for place in places:
         if not os.path.exists(place) and not any(map(os.path.isfile, place.parents)):
@@ -53,6 +55,16 @@ def command(places: tuple[Path, ...], want_json: bool, html: Path | None, save: 
         _write_page(html, trends, left_out)
     click.echo(as_json(trends, left_out) if want_json else as_text(trends))
     return 0
+
+
+def _refuse_bad_outputs(html: Path | None, save: Path | None) -> None:
+    """Before the runs are read, and before one output is written without the other."""
+    style = html and html.parent / STYLE_SHEET_NAME
+    for option, path in (("--html", html), ("--html", style), ("--save", save)):
+        if path and (why := why_unwritable(str(path), makes_directories=True)):
+            raise InputError(f"cannot write {path}: {why}; give {option} another file")
+    if html and (is_record(html) or (save and html.resolve() == save.resolve())):
+        raise InputError(f"the page would replace the record {html}; give --html another file")
 
 
 def _write_page(path: Path, trends: Trends, left_out: list[str]) -> None:

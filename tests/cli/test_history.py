@@ -160,3 +160,12 @@ def test_incidents_that_only_the_cards_record_has_are_joined():
     assert [(c["id"], c["incidents"], c["shaky"]) for c in answer["cards"]] == [
         ("GPU-old", 2, False)
     ]
+
+
+@pytest.mark.parametrize("html", ["file/page.html", "record"])
+def test_a_bad_page_is_refused_before_the_record_is_written(html):
+    night(1)
+    Path("file").touch()
+    with pytest.raises(InputError, match="give --html another"):
+        history("builds", "--save", "record", "--html", html)
+    assert not Path("record").exists()
