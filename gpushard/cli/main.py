@@ -34,6 +34,7 @@ _COMMANDS = (
     "agent",
     "lit",
 )
+_ALSO_OF_LIT = ("--max-time",)
 
 
 class _LazyGroup(click.Group):
@@ -65,11 +66,7 @@ def _invoke(command: click.Command, arguments: Sequence[str], name: str) -> NoRe
     try:
         status = command.main(list(arguments), prog_name=name, standalone_mode=False)
     except click.NoSuchOption as error:
-        error.show()
-        if error.ctx and any("--lit-args" in param.opts for param in error.ctx.command.params):
-            click.echo(
-                f"If it is lit's, pass it as --lit-args='{error.option_name} ...'.", err=True
-            )
+        _explain_option(error)
         status = 2
     except click.ClickException as error:
         error.show()
@@ -86,6 +83,23 @@ def _invoke(command: click.Command, arguments: Sequence[str], name: str) -> NoRe
         status = _explain(error)
     gc.freeze()  # Or Python would walk every object of the run once more, on its way out.
     sys.exit(status or 0)
+
+
+def _explain_option(error: click.NoSuchOption) -> None:
+    name, context = error.option_name, error.ctx
+    owners = [other for other in _COMMANDS if _takes(_load(other), name)]
+    passes_on = context is not None and _takes(context.command, "--lit-args")
+    if owners and not (passes_on and name in _ALSO_OF_LIT):
+        message = f"{name} is an option of `gpushard {owners[0]}`, and not of this command"
+        click.UsageError(f"{message}; leave it out.", context).show()
+        return
+    error.show()
+    if passes_on:
+        click.echo(f"If it is lit's, pass it as --lit-args='{name} ...'.", err=True)
+
+
+def _takes(command: click.Command, option: str) -> bool:
+    return any(option in (*param.opts, *param.secondary_opts) for param in command.params)
 
 
 def _explain(error: OSError) -> int:

@@ -49,7 +49,7 @@ def _counts(_: object, __: object, value: str) -> list[int]:
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, and the table on stderr.")
 @with_options("build_dir", "lit", "lit_args", "max_total_jobs", "gpus", "arch", "pin", "skip_file")
-@with_options("gpu_tool", "probe_command", "stall_timeout", "recovery_timeout")
+@with_options("expect_gpus", "gpu_tool", "probe_command", "stall_timeout", "recovery_timeout")
 def command(test_paths: tuple[str, ...], as_json: bool, **options: Any) -> int:
     """Measure which --jobs-per-gpu is best for this suite on this node.
 

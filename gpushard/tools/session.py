@@ -204,7 +204,8 @@ class Session:
             self.console.relay(
                 "".join(t for _, t in reporter.exited.texts) if reporter.exited else ""
             )
-            raise InputError("pytest ran no test; see its text above")
+            error = reporter.exited and reporter.exited.error
+            raise InputError(error or "pytest ran no test; see its text above")
         self._workers = reporter.configured.share(0, 1, 1)
 
     def tear_down(self) -> None:
@@ -231,9 +232,9 @@ class Session:
                 self.next_news(time.monotonic() + 0.1)
         finally:
             reporter.close()
-        if reporter.selected is None:
-            raise InputError("lit selected no test; check its filters")
-        return reporter.selected.tests
+        if reporter.exited is not None and reporter.exited.status:
+            raise InputError(reporter.exited.error or "lit selected no test; check its filters")
+        return reporter.selected.tests if reporter.selected else []
 
     def submit(
         self,

@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 
 import pytest
 
@@ -114,7 +115,53 @@ def test_expect_gpus_keeps_a_node_with_no_driver_from_going_green(make_suite, gp
     assert not run.result_lines
 
 
-def test_a_report_that_lit_cannot_write_is_not_green(suite, gpushard):
+@pytest.mark.parametrize(
+    ("arguments", "inherited", "cause"),
+    [
+        ("-ogone/out.json", "", "gone/out.json: No such file"),
+        ("--xunit suite", "", "suite: Is a directory"),
+        ("", "--resultdb-output=locked", "locked: Permission denied"),
+        ("@more", "", "old/x: Not a directory"),
+    ],
+)
+def test_a_report_path_is_refused_before_any_test(
+    arguments, inherited, cause, suite, gpushard, tmp_path
+):
+    (tmp_path / "more").write_text(
+        "--output=new\n--xunit-xml-output=old\n--time-trace-output=old/x"
+    )
+    (tmp_path / "old").write_text("kept")
+    (tmp_path / "locked").touch(0o444)
+    options = {"env": {"LIT_OPTS": inherited}, "program": [*UNPRIVILEGED, BIN / "gpushard"]}
+    run = gpushard.run(suite, f"--lit-args={arguments}", **options)
+    assert_refused(run, f"lit cannot write {cause}.*; give lit", tmp_path)
+    assert not suite.node.record().uses and not run.run_dir.exists()
+    assert (tmp_path / "old").read_text() == "kept" and not (tmp_path / "new").exists()
+
+
+@pytest.mark.parametrize("make", ["mkdir out/junit.xml", "touch out/logs"])
+def test_a_run_directory_with_something_in_a_reports_way(make, suite, gpushard, tmp_path):
+    (tmp_path / "out").mkdir()
+    subprocess.run(make.split(), cwd=tmp_path, check=True)
+    assert_refused(gpushard.run(suite, "--run-dir", "out"), "is in the way", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        ("tune --jobs-per-gpu 2", "is an option of `gpushard run`"),
+        ("run --repeat 2", "is an option of `gpushard repro`"),
+        ("run --max-time 2", "pass it as --lit-args="),
+    ],
+)
+def test_only_what_may_be_lits_option_is_sent_to_lit(words, advice, gpushard):
+    refused = gpushard(*words.split())
+    assert refused.status == 2 and advice in refused.stderr.splitlines()[-1], refused
+
+
+def test_a_report_that_lit_can_no_longer_write_is_not_green(suite, gpushard, tmp_path):
+    (tmp_path / "gone").mkdir()
+    suite.add("a", f"rmdir {tmp_path}/gone")
     run = gpushard.run(suite, "--lit-args=-o gone/out.json")
     assert run.status == run.summary["exit_code"] == 2, run
     assert "lit cannot write gone/out.json: No such file or directory" in run.stderr

@@ -7,8 +7,10 @@ import sys
 
 import pytest
 
+from gpushard.simulator.kfd import FakeGpu
 from gpushard.simulator.scenario import Defect, ResetStyle
 from tests.support.lits import lit_executable
+from tests.support.runner import BIN
 
 _UNPINNING_FORMAT = """
 config.test_format = lit.formats.ShTest(preamble_commands=["export HIP_VISIBLE_DEVICES=0"])
@@ -178,3 +180,48 @@ def test_an_older_lit_without_psutil(version, make_hip_node, make_suite, gpushar
     doctor = gpushard("doctor", suite, "--lit", lit_executable(version))
     assert doctor.status == 0 and "no psutil" in _lines(doctor, "warning", "lit")[0], doctor
     assert "used 0000:00:00.0" in _lines(doctor, "ok", "pin")[0]
+
+
+def _fix(finished, topic):
+    return re.search(rf"^(?:warning|error|FAULT) +{topic} .*\n +fix: (.*)", finished.stdout, re.M)[
+        1
+    ]
+
+
+def test_it_takes_the_runs_options_and_refuses_what_the_run_would(make_suite, gpushard, tmp_path):
+    suite = make_suite()
+    suite.add("a", "true")
+    options = "--gpus none --run-dir out --keep-runs 2 --partition 1/2 --no-fail-fast"
+    words = [suite, *options.split(), "--max-incidents=0", "--fail-on-incident"]
+    doctor = gpushard("doctor", *words, "--lit-args=-o out/lit.json")
+    assert doctor.stdout.endswith("[gpushard] ready\n") and not (tmp_path / "out").exists(), doctor
+    for bad, cause in [
+        ("--lit-args=-o gone/x", "lit cannot write gone/x"),
+        ("--skip-file=x", "skip"),
+    ]:
+        doctor = gpushard("doctor", *words, bad)
+        assert doctor.status == 2 and cause in _lines(doctor, "error", "options")[0], doctor
+
+
+@pytest.mark.parametrize(("gpus", "options"), [(1, ["--max-total-jobs", 8]), (2, [])])
+def test_the_advice_on_capacity_clears_its_warning(gpus, options, make_node, gpushard):
+    one_cpu = ["taskset", "-c", min(os.sched_getaffinity(0)), BIN / "gpushard"]
+    here = {"node": make_node(gpus), "program": one_cpu}
+    advice = _fix(gpushard("doctor", *options, **here), "capacity").partition(",")[0]
+    doctor = gpushard("doctor", *advice.split(), **here)
+    assert _lines(doctor, "ok", "capacity") and not _lines(doctor, "warning", "capacity"), doctor
+
+
+def test_the_advice_on_a_missing_gpu_brings_it_back(make_node, gpushard):
+    absent = gpushard("doctor", node=make_node([FakeGpu(present=False)]))
+    assert _fix(absent, "devices") == "a container needs it passed with --device"
+    node = make_node(2)
+    masked = gpushard("doctor", node=node, env={"HIP_VISIBLE_DEVICES": ""})
+    assert _fix(masked, "devices") == "unset HIP_VISIBLE_DEVICES"
+    for index in (0, 1):
+        gpushard("quarantine", "add", index, node=node)
+    release = _fix(gpushard("doctor", node=node), "devices").split("`")[1]
+    assert gpushard(*release.split()[1:], node=node).status == 0
+    option = _fix(gpushard("doctor", node=node), "devices").partition("pass ")[2]
+    doctor = gpushard("doctor", *option.split(), node=node)
+    assert _lines(doctor, "ok", "devices") and not _lines(doctor, "warning", "devices"), doctor

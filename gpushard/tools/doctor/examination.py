@@ -15,28 +15,27 @@ from gpushard.model.settings import Settings
 from gpushard.store.cards import load_cards
 from gpushard.tools import sightings
 from gpushard.tools.checkup import probe_gpus
-from gpushard.tools.doctor import machine, suite
+from gpushard.tools.doctor import inputs, machine, suite
 from gpushard.tools.doctor.findings import Chart, Finding, Level, from_message
 from gpushard.tools.session import GpuTrouble, OutOfTime, Session, has_passed, in_session
 
 _SHELL_SCRIPT = "look.sh"
 
 
-def examine(
-    settings: Settings, *, lit_is_stated: bool, build_error: InputError | None, patience: float
-) -> int:
+def examine(settings: Settings, *, build_error: InputError | None, patience: float) -> int:
     """With a `build_error`, the lit and the tests in `settings` mean nothing.
 
     `patience` is how many seconds a GPU may take to answer.
     """
     chart = Chart()
+    chart.add(*inputs.check_launchers(settings))
 
     def work(session: Session) -> int:
         healthy = _check_node(session, chart, patience)
         if build_error is not None:
             chart.add(_failure("build", build_error))
         else:
-            chart.add(*suite.check_lit(session, settings, is_stated=lit_is_stated))
+            chart.add(*suite.check_lit(session, settings))
         if healthy and not chart.at(Level.BAD_INPUT):
             _check_suite(session, chart, healthy, Path(scratch), patience)
         elif not (chart.at(Level.BAD_INPUT) or chart.at(Level.BAD_NODE)):
@@ -84,6 +83,7 @@ def _check_suite(
     try:
         session.load(pools, replace(policy, stall_timeout=longest, recovery_timeout=patience))
         chart.add(*suite.check_suites(session))
+        chart.add(*inputs.check_files(session))
         if not session.ready.gpus:
             return
         devices = find_devices(

@@ -22,8 +22,8 @@ _LISTED_PROCESSES = 8
 
 def check_devices(session: Session, inventory: Inventory) -> Iterator[Finding]:
     ready = session.ready
+    indices = " ".join(str(gpu.index) for gpu in ready.gpus)
     if ready.gpus:
-        indices = " ".join(str(gpu.index) for gpu in ready.gpus)
         runtime = ready.runtime_version or "ROCm of unknown version"
         text = f"{counted(len(ready.gpus), 'usable GPU')} ({indices}), {ready.gpus[0].arch}"
         yield Finding(Level.OK, "devices", f"{text}, {runtime}")
@@ -32,8 +32,15 @@ def check_devices(session: Session, inventory: Inventory) -> Iterator[Finding]:
         message = f"cannot open {', '.join(labels)}: {reason}"
         yield from_message(Level.WARNING, "devices", message, "see `dmesg`")
     for note in (*ready.notes, *session.warnings):
-        yield from_message(Level.WARNING, "devices", note, "see `gpushard gpus`")
+        if note.startswith("not using "):
+            fix = f"if that is meant, pass --gpus {indices}"
+            yield Finding(Level.WARNING, "devices", note, fix)
+        else:
+            yield from_message(Level.WARNING, "devices", note, "see `gpushard gpus`")
     session.warnings.clear()
+    if (widest := session.settings.gpus.widest) > max(1, len(ready.gpus)):
+        text = f"--multi-gpu asks for {widest} GPUs, and a run has {len(ready.gpus)}"
+        yield Finding(Level.WARNING, "devices", text, f"use {widest} GPUs, or lower --multi-gpu")
 
 
 def check_probes(checkup: Checkup) -> Iterator[Finding]:
@@ -68,21 +75,21 @@ def check_capacity(settings: Settings, node: NodeReady) -> Iterator[Finding]:
     jobs, pools = allotment.total_workers, len(allotment.capacities)
     memory = f"{node.memory_bytes / _GIB:.1f} GiB"
     text = f"{counted(jobs, 'job')} on {counted(node.cpus, 'CPU')} and {memory}"
-    problems = [
-        Finding(
-            Level.WARNING, "capacity", note, "give the job more CPUs, or raise --max-total-jobs"
-        )
-        for note in allotment.notes
-    ]
+    # One cap that suits both, or the advice for one would bring on the other's warning.
+    most = min(node.cpus, node.memory_bytes // _GIB)
+    fix = f"give the job {counted(jobs, 'CPU')} and {jobs} GiB"
+    if most >= pools:
+        fix = f"--max-total-jobs {most}, or {fix}"
+    elif most >= max(1, settings.gpus.expect):  # Each GPU gets a job, whatever the cap.
+        fewer = " ".join(str(gpu.index) for gpu in node.gpus[:most])
+        fix = f"--gpus {fewer} --max-total-jobs {most}, or {fix}"
     if jobs > node.cpus:
-        fix = f"--max-total-jobs {max(node.cpus, pools)}, or measure with `gpushard tune`"
-        problems.append(Finding(Level.WARNING, "capacity", f"{text}: more jobs than CPUs", fix))
+        yield Finding(Level.WARNING, "capacity", f"{text}: more jobs than CPUs", fix)
     if jobs * _GIB > node.memory_bytes:
-        fix = (
-            f"--max-total-jobs {max(node.memory_bytes // _GIB, pools)}, or give the job more memory"
-        )
-        problems.append(Finding(Level.WARNING, "capacity", f"{text}: under 1 GiB a job", fix))
-    yield from problems or [Finding(Level.OK, "capacity", text)]
+        yield Finding(Level.WARNING, "capacity", f"{text}: under 1 GiB a job", fix)
+    if jobs <= most:
+        caps = "".join(f" ({note.partition(';')[0]})" for note in allotment.notes)
+        yield Finding(Level.OK, "capacity", text + caps)
 
 
 def check_processes(inventory: Inventory) -> Finding:

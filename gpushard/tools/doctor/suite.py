@@ -10,7 +10,7 @@ from gpushard.devices.interface import Devices
 from gpushard.model.settings import Settings
 from gpushard.reports.wording import counted, gpu_name
 from gpushard.tools import sightings
-from gpushard.tools.doctor.findings import Finding, Level
+from gpushard.tools.doctor.findings import Finding, Level, from_message
 from gpushard.tools.session import GpuTrouble, Session
 
 _ANSWER_SECONDS = 60.0
@@ -18,7 +18,7 @@ _SETS_A_MASK = re.compile(r"\b(?:HIP|ROCR|CUDA)_VISIBLE_DEVICES=")
 _STOP_SETTING_IT = "remove what sets it from the suite's test format, preamble or shell start-up"
 
 
-def check_lit(session: Session, settings: Settings, *, is_stated: bool) -> Iterator[Finding]:
+def check_lit(session: Session, settings: Settings) -> Iterator[Finding]:
     lit = settings.lit
     python = [*lit.interpreter, "-B"]
     status, output = session.call([*python, lit.script, "--version"], os.environ, _ANSWER_SECONDS)
@@ -28,8 +28,7 @@ def check_lit(session: Session, settings: Settings, *, is_stated: bool) -> Itera
         yield Finding(Level.BAD_INPUT, "lit", text, "rebuild it, or name another with --lit")
         return
     text = f"{last_line}: {lit.script}"
-    build = settings.build_dir and os.path.abspath(settings.build_dir)
-    if build and not is_stated and not Path(lit.script).is_relative_to(build):
+    if settings.build_dir and lit.tried_first:
         fix = "name the llvm-lit that belongs to this build with --lit"
         yield Finding(Level.WARNING, "lit", f"{text}, since the build tree has none", fix)
     else:
@@ -46,7 +45,7 @@ def check_suites(session: Session) -> Iterator[Finding]:
     names = ", ".join(suite.name for suite in manifest.suites)
     yield Finding(Level.OK, "suite", f"{counted(len(manifest.tests), 'test')} in {names}")
     for warning in session.warnings:
-        yield Finding(Level.WARNING, "suite", warning, "correct it in the suite")
+        yield from_message(Level.WARNING, "suite", warning, "correct it in the suite")
     for suite in manifest.suites:
         for pattern, replacement in suite.substitutions:
             if _SETS_A_MASK.search(replacement):

@@ -88,7 +88,7 @@ class Experiment:
         session.say_warnings()
         tests = sorted(set(session.select()) - find_skipped(session.manifest, entries)[0])
         if not tests:
-            raise InputError(f"{skip_file} leaves no test to run; shorten it")
+            raise InputError(f"{skip_file or 'the filter'} leaves no test to run; shorten it")
         workers = sum(session.workers(self._counts[-1]).values())
         size = self._design.sample or max(_MIN_SAMPLE, _TESTS_PER_WORKER * workers)
         self.tests = random.Random(0).sample(tests, min(size, len(tests)))
