@@ -1,7 +1,5 @@
 """`gpushard repro`: runs a past run's failures and suspects again, here."""
 
-import os
-import shlex
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +14,14 @@ from gpushard.cli.options import (
 )
 from gpushard.cli.pytest import find_pytest, pytest_option
 from gpushard.model.errors import InputError
+from gpushard.model.records import RunStarted
+from gpushard.model.settings import LitCommand, Settings
 from gpushard.store.archive import read_run
 from gpushard.tools.repro.cases import in_doubt
+from gpushard.tools.repro.own_run import command_again, is_own
 from gpushard.tools.repro.replica import (
     Places,
+    local_build_dir,
     local_test_paths,
     sift_arguments,
     sift_pytest_arguments,
@@ -62,7 +64,8 @@ from gpushard.tools.session import in_session
 def command(run_dir: Path, tests: tuple[str, ...], **options: Any) -> int:
     """Run a past run's failures and suspects again, or the named tests, on one GPU.
 
-    RUN_DIR is a run directory, or a zip of one. No command that is stored in it is executed.
+    RUN_DIR is a run directory, or a zip of one. Its command is used again only if you gave it
+    yourself, in this directory. A TEST is a name as lit prints it, or a file's path.
 
     \b
     Exit status:
@@ -76,8 +79,36 @@ def command(run_dir: Path, tests: tuple[str, ...], **options: Any) -> int:
         click.echo("[gpushard] that run has no failure and no suspect; name the tests to run")
         return 0
     record = log.planned_start.record
-    options["build_dir"] = options["build_dir"] or ("build" if os.path.isdir("build") else ".")
-    places = Places(Path(options["build_dir"]).absolute(), Path.cwd(), log.reader.path.parent)
+    options["pin"] = record.settings.gpus.pin.value
+    if options["gpus"] is None and record.settings.gpus.indices == ():
+        options["gpus"] = ()
+    if not (options["build_dir"] or options["test_path"]) and is_own(record):
+        settings, withheld = _as_it_was(record, options), list[str]()
+    else:
+        settings, withheld = _moved_here(record, log.reader.path.parent, options)
+    wish = Wish(tests, options["repeat"], options["beside"], withheld)
+    cores = max(record.shard_cores, 1)
+    return in_session(settings, lambda session: rerun(session, log, wish), shard_cores=cores)
+
+
+def _as_it_was(record: RunStarted, options: dict[str, Any]) -> Settings:
+    lit = command_again(record)
+    words = [*lit.arguments, *split_words(options[f"{lit.name}_args"], f"--{lit.name}-args")]
+    if not record.settings.launchers:  # Or these were for another machine.
+        options["arch"] = record.settings.gpus.arch if options["gpus"] is None else None
+        options["probe_command"] = options["probe_command"] or record.settings.probe_command
+    if lit.is_pytest:
+        return _for_pytest(options, find_pytest(options["pytest"] or lit.program, words))
+    options["lit"] = options["lit"] or lit.script
+    return settings_from(options, lit.test_paths, lit_command_line=words)
+
+
+def _moved_here(
+    record: RunStarted, run_dir: Path, options: dict[str, Any]
+) -> tuple[Settings, list[str]]:
+    """With the arguments that are withheld."""
+    build = options["build_dir"] or local_build_dir(record, run_dir)
+    places = Places(Path(build).absolute(), Path.cwd(), run_dir)
     if places.build.resolve().is_relative_to(places.run_dir.resolve()):
         raise InputError(
             f"the build tree {places.build} would be within the run directory, whose files are "
@@ -85,17 +116,14 @@ def command(run_dir: Path, tests: tuple[str, ...], **options: Any) -> int:
         )
     is_pytest = record.settings.lit.is_pytest
     arguments = sift_pytest_arguments(record) if is_pytest else sift_arguments(record, places)
-    options["lit_args"] = f"{shlex.join(arguments.kept)} {options['lit_args']}"
-    options["pin"] = record.settings.gpus.pin.value
-    if options["gpus"] is None and record.settings.gpus.indices == ():
-        options["gpus"] = ()
     paths = options["test_path"] or local_test_paths(arguments.paths, record, places)
     if is_pytest:
         words = [*arguments.kept, *split_words(options["pytest_args"], "--pytest-args"), *paths]
-        del options["build_dir"], options["gpu_tool"]
-        settings = settings_from(options, pytest=find_pytest(options["pytest"], words))
-    else:
-        settings = settings_from(options, paths)
-    wish = Wish(tests, options["repeat"], options["beside"], arguments.withheld)
-    cores = max(record.shard_cores, 1)
-    return in_session(settings, lambda session: rerun(session, log, wish), shard_cores=cores)
+        return _for_pytest(options, find_pytest(options["pytest"], words)), arguments.withheld
+    words = [*arguments.kept, *split_words(options["lit_args"], "--lit-args")]
+    options["build_dir"] = build
+    return settings_from(options, paths, lit_command_line=words), arguments.withheld
+
+
+def _for_pytest(options: dict[str, Any], pytest: LitCommand) -> Settings:
+    return settings_from(options | {"build_dir": None, "gpu_tool": ()}, pytest=pytest)

@@ -262,7 +262,7 @@ def test_a_googletest_case_of_a_ninja_run_in_a_moved_tree(gpushard, tmp_path):
     run = gpushard("-sv", suite, program=BIN / "gpushard-lit", env=options, cwd=suite.path)
     assert run.status == 1, run
     (tmp_path / "ci").rename(tmp_path / "desk")
-    repro = gpushard("repro", "run", "Math/Adds", "--build-dir", "desk")
+    repro = gpushard("repro", "run", "Math/Adds", "Math.Adds", "--build-dir", "desk")
     assert repro.status == 1 and "1 != 2" in repro.stdout, repro
 
 

@@ -55,6 +55,7 @@ def test_a_ninja_run_is_moved_into_this_build_tree(places):
     [
         ("build/mlir/test", "out/mlir/test"),
         ("/ws/build/mlir/test/a.mlir", "out/mlir/test/a.mlir"),
+        ("build/mlir/test/only/in/sources", "out/mlir/test/only/in/sources"),
         ("src/test", "src/test"),
     ],
 )

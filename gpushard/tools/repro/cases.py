@@ -1,11 +1,6 @@
 """Chooses the tests to run again, and finds those that ran beside them. Pure."""
 
-from collections.abc import Iterable, Sequence
-
-from gpushard.model.errors import InputError
 from gpushard.model.suite import Manifest, TestId
-from gpushard.reports import outcomes
-from gpushard.reports.wording import printable_line
 from gpushard.store.run_log import Attempt, RunLog
 
 
@@ -19,33 +14,6 @@ def in_doubt(log: RunLog) -> list[str]:
 
 def ids_by_name(manifest: Manifest) -> dict[str, TestId]:
     return {manifest.name(test): test for test in range(len(manifest.tests))}
-
-
-def resolve(words: Sequence[str], log: RunLog, here: Manifest) -> list[str]:
-    """Each word is a name as lit prints it, or the end of one. A case stands for its shard."""
-    assert log.plan is not None
-    names = {name: name for name in (*ids_by_name(log.plan.manifest), *ids_by_name(here))}
-    if not all(_matches(word, names) for word in words):
-        rows = (row for row, _ in outcomes.finished(log) if row.case is not None)
-        names |= {outcomes.name_of(log, row): log.name(row.test) for row in rows}
-    chosen = []
-    for word in words:
-        found = list(dict.fromkeys(names[name] for name in _matches(word, names)))
-        if len(found) != 1:
-            problem = f"could be {' or '.join(found[:3])}" if found else "names no test"
-            raise InputError(printable_line(f"'{word}' {problem}; give the name as the run has it"))
-        chosen += found
-    return list(dict.fromkeys(chosen))
-
-
-def _matches(word: str, names: Iterable[str]) -> list[str]:
-    word = word.strip()
-    found = [
-        name
-        for name in names
-        if name == word or name.endswith((f"/{word}", f" :: {word}", f"::{word}"))
-    ]
-    return [word] if word in found else found
 
 
 def neighbours(log: RunLog, name: str) -> list[str]:

@@ -40,6 +40,7 @@ _SHORT = {"-D": "--param", "-j": "--workers", "-o": "--output"}
 _KEPT_FOR_PYTEST = """-k -m -v -q -r -l -s --tb --timeout --runxfail --doctest-modules --import-mode
     --strict-markers""".split()  # noqa: SIM905
 
+_CONFIGS = ("lit.site.cfg.py", "lit.site.cfg", "lit.cfg.py", "lit.cfg")
 _PLAIN = re.compile(r"[\w.,:+=-]*", re.ASCII)
 _FILECHECK_FLAGS = re.compile(
     r"(?:\s*--?(?:vv?|color|dump-input[\w-]*|allow-[\w-]+|enable-var-scope|match-full-lines"
@@ -136,6 +137,20 @@ def _parameter(parameter: str, record: RunStarted, places: Places) -> str | None
     return None
 
 
+def local_build_dir(record: RunStarted, run_dir: Path) -> str:
+    """The run's own, if the current directory holds one of that name."""
+    settings, cwd = record.settings, Path.cwd()
+    names = ["build"]
+    if settings.build_dir and f"{settings.cwd}{settings.build_dir}".isprintable():
+        names.insert(
+            0, os.path.relpath(Path(settings.cwd, settings.build_dir), settings.cwd or ".")
+        )
+    if settings.cwd != str(cwd) and names[0] == ".":  # Every directory answers to that name.
+        names.reverse()
+    allows = Places(cwd, cwd, run_dir).allow
+    return next((name for name in names if os.path.isdir(name) and allows(cwd / name)), ".")
+
+
 def local_test_paths(paths: Sequence[str], record: RunStarted, places: Places) -> list[str]:
     """To load a suite is to execute its config, so it must lie where the user pointed."""
     found = {path: _counterpart(path, record, places) for path in paths}
@@ -163,11 +178,16 @@ def _counterpart(path: str, record: RunStarted, places: Places) -> Path | None:
     # Behind ninja a run knows no build directory, so try each tail of the path in ours.
     tails = [places.build.joinpath(*there.parts[n:]) for n in range(1, min(len(there.parts), 99))]
     is_in_build = bool(moved) and moved[0].is_relative_to(places.build)
-    choices = [*moved, *tails, there] if is_in_build else [*tails, *moved, there]
-    existing = [choice for choice in choices if os.path.exists(choice)]
-    # lit finds `build/test/a.mlir` in the source tree.
-    mapped = [choice for choice in moved if choice.suffix and os.path.isdir(choice.parent)]
-    return next(filter(places.allow, existing + mapped), None)
+    is_in_place = is_in_build or settings.cwd == str(places.cwd)
+    choices = [*moved, *tails, there] if is_in_place else [*tails, *moved, there]
+
+    def is_found(choice: Path) -> bool:
+        """lit looks for what is not in the build tree among the sources of the suite above it."""
+        above = (d for d in choice.parents if choice in moved or places.build in d.parents)
+        configs = (directory / name for directory in above for name in _CONFIGS)
+        return os.path.exists(choice) or any(os.path.isfile(c) and places.allow(c) for c in configs)
+
+    return next((choice for choice in choices if is_found(choice) and places.allow(choice)), None)
 
 
 def sift_variables(

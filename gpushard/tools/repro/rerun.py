@@ -17,6 +17,7 @@ from gpushard.reports.wording import counted, duration, gpu_name, printable_line
 from gpushard.store.run_log import RunLog
 from gpushard.supervisor.provenance import find_commit
 from gpushard.tools.repro import cases
+from gpushard.tools.repro.naming import resolve
 from gpushard.tools.repro.replica import sift_variables
 from gpushard.tools.session import Execution, GpuTrouble, Session
 
@@ -103,7 +104,7 @@ def _differences(session: Session, log: RunLog, arch: str | None) -> Iterator[st
 def _groups(session: Session, log: RunLog, wish: Wish) -> Iterator[dict[TestId, bool]]:
     """Tests to run at once. Each says whether it was asked for, and is not only company."""
     here = cases.ids_by_name(session.manifest)
-    names = cases.resolve(wish.tests, log, session.manifest) if wish.tests else cases.in_doubt(log)
+    names = resolve(wish.tests, log, session.manifest) if wish.tests else cases.in_doubt(log)
     if absent := [name for name in names if name not in here]:
         raise InputError(
             f"{counted(len(absent), 'test')} of the run not found here, such as "

@@ -14,6 +14,7 @@ CASES = """
     def test_a(gpu, word): gpu(*["--fail"] * (len(word) > 1))
 """
 WRONG = "sub/test_a.py::test_a[it's $(touch owned)]"
+ELSEWHERE = {"GPUSHARD_STATE_DIR": "/nonexistent"}
 
 
 @pytest.fixture
@@ -27,7 +28,7 @@ def project(make_project):
 def test_a_failure_is_reproduced_remembered_and_run_again(project, gpushard):
     first = project.run("-k", "test_a", "--junitxml", "j.xml", "-p", "no:warnings", "sub", expect=1)
     here = {"cwd": project.path, "node": project.node, "env": project.variables}
-    repro = gpushard("repro", first.run_dir, **here)
+    repro = gpushard("repro", first.run_dir, **here | {"env": project.variables | ELSEWHERE})
     assert repro.status == 1 and f"FAIL: {WRONG} " in repro.stdout, repro
     assert (
         "not used, since a stored argument could run or write things: -p no:warnings"
@@ -54,9 +55,30 @@ def test_a_run_by_module_name_is_reproduced_once_the_user_gives_it(project, gpus
     project.write("sub/__init__.py", "")
     here = {"cwd": project.path, "node": project.node, "env": project.variables}
     run = project.run("--pyargs", "sub.test_a", env={"PYTHONPATH": "."}, expect=1)
-    here["env"]["PYTHONPATH"] = "."
+    here["env"] |= {"PYTHONPATH": ".", **ELSEWHERE}
     repro = gpushard("repro", run.run_dir, "--pytest-args=--pyargs sub.test_a", **here)
     assert repro.status == 1 and "things: --pyargs sub.test_a; give" in repro.stdout, repro
+
+
+def test_an_own_run_is_reproduced_with_its_pytest_and_its_arguments(project, gpushard):
+    project.write("conftest.py", "def pytest_addoption(parser): parser.addoption('--need')", "a")
+    run = project.run("--need=it", "--junitxml=new/j.xml", project.path / "sub", expect=1)
+    report = (project.path / "new/j.xml").read_text()
+    here = {"cwd": project.path, "node": project.node, "env": project.variables | {"PATH": "/bin"}}
+    repro = gpushard("repro", run.run_dir, f"{project.path}/{WRONG}", **here)
+    assert repro.status == 1 and "--need=it" in repro.stdout.splitlines()[0], repro
+    assert (project.path / "new/j.xml").read_text() == report
+
+
+@pytest.mark.parametrize("option", ["--junitxml=", "--cov-report=html:"])
+def test_a_report_path_is_refused_before_any_case(option, make_project):
+    project = make_project(plugins=["pytest_cov"])
+    project.cases("def test_a(): open('ran', 'w')")
+    project.write("old.xml", "kept")
+    run = project.run("--cov=.", "--junitxml=old.xml", f"{option}test_a.py/sub/x", expect=2)
+    assert "error: pytest cannot write test_a.py/sub/x" in run.stderr, run
+    assert not run.run_dir.exists() and not (project.path / "ran").exists()
+    assert (project.path / "old.xml").read_text() == "kept"
 
 
 def test_parts_merge(project, gpushard):
