@@ -44,6 +44,13 @@ def is_stock_shard(test: Any) -> bool:
     )
 
 
+def leave_out(cases: list[str], variables: dict[str, str]) -> None:
+    """Every shard of a program gets the same filter, so they still share its cases out."""
+    wanted, _, unwanted = variables.get("GTEST_FILTER", "").partition("-")
+    patterns = [re.sub("[-:/*]", "?", case) for case in cases]  # One `/` stands for a dot.
+    variables["GTEST_FILTER"] = f"{wanted or '*'}-{':'.join(filter(None, [unwanted, *patterns]))}"
+
+
 class ShardAttempt:
     """Stands in for a shard's test format during one attempt."""
 

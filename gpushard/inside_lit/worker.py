@@ -23,7 +23,7 @@ from . import manifest, results, tree
 from .commands import FaultWords, Watch, WatchedPopen, by_stem
 from .gpu_lookout import GpuLookout
 from .gpu_tools import LIT_PREFIX
-from .gtest_shards import ShardAttempt, is_stock_shard
+from .gtest_shards import ShardAttempt, is_stock_shard, leave_out
 from .hidden_failures import excused_itself, may_swallow_a_failure
 from .timers import Timers
 from .wire import Message, Wire
@@ -131,6 +131,8 @@ class _Worker:
         if test.gtest_json_file is not None:
             with contextlib.suppress(OSError):
                 os.remove(test.gtest_json_file)  # An attempt that was killed may have left it.
+        if "skipped_cases" in command:
+            leave_out(command["skipped_cases"], test.config.environment)
         if is_stock_shard(test):
             notes = os.path.join(self._workshop.scratch, f"shard-{command['test']}.txt")
             test.config.test_format = ShardAttempt(test, lit_config, watch, notes)

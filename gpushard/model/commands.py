@@ -68,6 +68,8 @@ class StartAttempt(_Command, frozen=True):
     """The case that will probably follow there, or itself if more of its module may."""
     is_grouped: bool = False
     peers: Peers | None = None
+    skipped_cases: tuple[str, ...] = ()
+    """Of a GoogleTest shard, as in `Suite/Case`. Added on the way to the node."""
 
 
 class GrantSlot(_Command, frozen=True):

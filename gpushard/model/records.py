@@ -55,6 +55,14 @@ class Planned(_Record, frozen=True):
     """How many of the selected tests had a known duration."""
     widths: dict[TestId, int] = {}
     """For each test of the manifest that asks for several GPUs, how many."""
+    skipped_cases: dict[TestId, tuple[str, ...]] = {}
+    """For each GoogleTest shard, the cases of its program that `--skip-file` names."""
+
+    @property
+    def skip_count(self) -> int:
+        cases = self.skipped_cases.items()
+        named = {(self.manifest.tests[test].file, case) for test, its in cases for case in its}
+        return len(self.skipped) + len(named)
 
 
 class Recalled(_Record, frozen=True):

@@ -8,7 +8,7 @@ from gpushard.reports.outcomes import finished, name_of
 from gpushard.reports.wording import counted, printable_line, run_words
 from gpushard.store.run_log import RunLog
 
-_FAILURES_NAMED = 20
+_FAILURES_NAMED = 5
 _COINCIDENCES_NAMED = 3
 
 

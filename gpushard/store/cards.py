@@ -21,6 +21,7 @@ class CardIncident(Struct, frozen=True):
     blame: str
     suspects: list[str]
     run_dir: str
+    culprit: str | None = None
 
     @property
     def has_a_culprit(self) -> bool:
@@ -146,7 +147,8 @@ def _bounded(incident: CardIncident) -> CardIncident:
     suspects = [_clip(name) for name in incident.suspects[:MAX_SUSPECTS]]
     if len(incident.suspects) > MAX_SUSPECTS:
         suspects.append(f"and {len(incident.suspects) - MAX_SUSPECTS} more")
-    return replace(incident, suspects=suspects, run_dir=_clip(incident.run_dir))
+    culprit = incident.culprit and _clip(incident.culprit)
+    return replace(incident, suspects=suspects, culprit=culprit, run_dir=_clip(incident.run_dir))
 
 
 def _clip(text: str) -> str:

@@ -247,6 +247,19 @@ class RunLog:
         final = self.finals.get(test)
         return final.attempt.suspect_case if final and test in self.convicted else ()
 
+    def culprit_name(self, test: TestId) -> str:
+        """Of a GoogleTest shard, that of the guilty case: shards differ from machine to machine."""
+        assert self.plan is not None
+        manifest = self.plan.manifest
+        entry = manifest.tests[test]
+        return manifest.full_name(entry.suite, self.guilty_case(test) or entry.path)
+
+    def culprits(self, incident: Incident) -> list[str]:
+        """A test is also blamed, with no conviction, if ending it at its timeout reset the card."""
+        suspects = list(incident.suspects) if incident.blame is Blame.TEST else []
+        guilty = [test for test in suspects if test in self.convicted]
+        return list(map(self.culprit_name, guilty or suspects[:1]))
+
     def void_attempts(self) -> list[Attempt]:
         """Those that belong in a test's history. A control's does only if it was a suspect."""
         return [a for start in self.starts for a in start.voided if a.is_suspect or not a.control]

@@ -1,5 +1,6 @@
 """The end of a run: its reports, what the machine remembers of it, and its last lines."""
 
+import os
 from collections.abc import Sequence
 from datetime import datetime, timezone
 from pathlib import Path
@@ -9,9 +10,9 @@ from gpushard.model.gpus import UNPINNED, GpuKey
 from gpushard.model.settings import Settings
 from gpushard.node.interface import Node
 from gpushard.reports import marks
-from gpushard.reports.repro_line import repro_line
 from gpushard.reports.terminal import incident_story, run_lines, tool_lines
 from gpushard.reports.terminal.console import STDERR, STDOUT, Console
+from gpushard.reports.terminal.next_step import next_step
 from gpushard.reports.timing import time_spent
 from gpushard.store.cards import CardIncident, CardOutcome
 from gpushard.store.digest import digest
@@ -22,8 +23,6 @@ from gpushard.supervisor.learning import remember_durations
 from gpushard.supervisor.nodes import remember_cards
 from gpushard.supervisor.past import Past
 from gpushard.supervisor.recorder import Recorder
-
-_REPRO_LINES = 20
 
 
 def use_history(recorder: Recorder, past: Past, console: Console) -> None:
@@ -85,6 +84,7 @@ def _card_incident(log: RunLog, incident: Incident, run_dir: Path) -> CardIncide
         blame=incident.blame.value,
         suspects=[log.name(test) for test in incident.suspects],
         run_dir=str(run_dir),
+        culprit=next(iter(log.culprits(incident)), None),
     )
 
 
@@ -98,13 +98,15 @@ def say_last_lines(log: RunLog, run_dir: Path, stopped: Stopped, console: Consol
     if run_lines.is_at_a_desk(log):
         if stopped.verdict is Verdict.PASSED:
             console.say(f"{run_lines.in_brief(log)}; run directory: {run_dir}")
-            console.say(run_lines.verdict(stopped))
+            console.say(run_lines.verdict(log, stopped))
             return
         tellers = [lambda log: [run_lines.in_brief(log)]]
-    for tell in (*tellers, marks.closing_lines, _repro_lines):
+    for tell in (*tellers, marks.closing_lines):
         for line in tell(log):
             console.say(line)
     console.say(f"run directory: {run_dir}")
+    if step := next_step(log, run_dir, os.environ.get("GPUSHARD_OPTS", "")):
+        console.say(step, masked=False)
     is_infrastructure = stopped.verdict is Verdict.INFRASTRUCTURE
     if is_infrastructure:
         # Only now may a CI job see the runtime's words, which make it try another node.
@@ -112,16 +114,4 @@ def say_last_lines(log: RunLog, run_dir: Path, stopped: Stopped, console: Consol
         if here:
             console.say(f"the runtime said: {here[-1].evidence}", masked=False)
     stream = STDERR if stopped.exit_code == 2 else STDOUT
-    console.say(run_lines.verdict(stopped), stream=stream, masked=not is_infrastructure)
-
-
-def _repro_lines(log: RunLog) -> list[str]:
-    failures = [test for test, final in log.finals.items() if final.failed]
-    lines = [f"to run {log.name(t)} again: {repro_line(log, [t])}" for t in failures[:_REPRO_LINES]]
-    if len(failures) > _REPRO_LINES:
-        lines.append(f"{len(failures) - _REPRO_LINES} more failed; `gpushard repro` runs them all")
-    for incident in log.incidents:
-        if incident.suspects and not any(test in log.convicted for test in incident.suspects):
-            line = repro_line(log, list(incident.suspects))
-            lines.append(f"to run the suspects of incident {incident.id} again: {line}")
-    return lines
+    console.say(run_lines.verdict(log, stopped), stream=stream, masked=not is_infrastructure)

@@ -9,7 +9,7 @@ from pathlib import Path
 from gpushard.core import estimates, ordering, partition
 from gpushard.core.batching import batches_of
 from gpushard.core.capacity import allot
-from gpushard.core.skipping import find_skipped
+from gpushard.core.skipping import Skips, find_skipped
 from gpushard.core.spreading import spread
 from gpushard.model.errors import InputError
 from gpushard.model.events import NodeReady
@@ -68,7 +68,8 @@ class Planner:
         allotment = allot(settings, nodes, selected.workers)
         arch = next((gpu.arch for node in nodes.values() for gpu in node.gpus), None)
         chosen = self._failures.among(log, manifest, selected.tests, self._console.warn)
-        skipped = self._skipped(manifest, chosen) - log.finals.keys()  # Results stand.
+        skips = self._skips(manifest, chosen)
+        skipped = skips.tests.intersection(chosen) - log.finals.keys()  # Results stand.
         wanted = [test for test in chosen if test not in skipped]
         elsewhere = self._elsewhere(log, manifest, wanted)
         tests = [test for test in wanted if test not in elsewhere]
@@ -116,6 +117,7 @@ class Planner:
             total_workers=allotment.total_workers,
             expected_from_history=len(known.seconds),
             widths=asked,
+            skipped_cases={test: skips.cases[test] for test in tests if test in skips.cases},
         )
         recorder.add(recorder.now(), resume.continue_plan(log, planned))
         for line in run_lines.opening(log, allotment.notes):
@@ -147,16 +149,16 @@ class Planner:
             learns_order=learns_order,
         )
 
-    def _skipped(self, manifest: Manifest, tests: list[TestId]) -> set[TestId]:
-        named, unknown = find_skipped(manifest, self._skip_entries)
-        if unknown:
+    def _skips(self, manifest: Manifest, tests: list[TestId]) -> Skips:
+        skips = find_skipped(manifest, self._skip_entries)
+        if unknown := skips.unknown:
             self._console.warn(
                 f"{len(unknown)} name(s) in {self._settings.skip_file} match no test, such as "
                 f"'{unknown[0][:200]}'; write each as {self._settings.lit.name} prints it"
             )
-        if named.issuperset(tests):
+        if skips.tests.issuperset(tests):
             raise InputError(f"{self._settings.skip_file} leaves no test to run; shorten it")
-        return named.intersection(tests)
+        return skips
 
     def _elsewhere(self, log: RunLog, manifest: Manifest, tests: list[TestId]) -> set[TestId]:
         """The other parts' tests. Nothing that this machine remembers may have a say."""

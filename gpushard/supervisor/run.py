@@ -269,6 +269,9 @@ class Supervisor:
     def _send(self, command: commands.Command) -> None:
         if isinstance(command, commands.StartPool):
             command = replace(command, workers=self._shares.get(command.gpu))
+        elif isinstance(command, commands.StartAttempt) and self._log.plan:
+            cases = self._log.plan.skipped_cases.get(command.test, ())
+            command = replace(command, skipped_cases=cases)
         self._nodes[command.gpu.node].send(with_test_name(command, self._agreement.manifest))
         if isinstance(command, commands.StopPool):
             self._agreement.forget(command.gpu)

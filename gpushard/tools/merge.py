@@ -67,7 +67,9 @@ def merge(run_dirs: Sequence[Path], out: Path, console: Console) -> int:
     if gaps(parts):
         console.say("run each missing part, --resume each unfinished one, and merge again")
     console.say(f"run directory: {out}")
-    console.say(run_lines.verdict(stopped), masked=stopped.verdict is not Verdict.INFRASTRUCTURE)
+    console.say(
+        run_lines.verdict(log, stopped), masked=stopped.verdict is not Verdict.INFRASTRUCTURE
+    )
     return stopped.exit_code
 
 

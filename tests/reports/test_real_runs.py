@@ -2,12 +2,12 @@
 
 import os
 import pty
-import re
 import select
 import shutil
 import signal
 
 from tests.reports.journals import GREPPED, check_junit
+from tests.support.evidence import commands_in_report
 
 
 def reports_of(run_dir):
@@ -47,7 +47,7 @@ def test_the_pasted_line_runs_just_that_test_in_another_checkout_with_one_gpu(
     name = suite.add("it's a+b (1) $x", "false")
     inherited = {"LIT_OPTS": "--filter-out=t001 --order=lexical --num-shards=2 --run-shard=1"}
     run = gpushard.run(suite, "--gpus", 1, env=inherited)
-    (line,) = re.findall(r" again: (.*)", run.stdout)
+    (line,) = commands_in_report(run)
     workstation = tmp_path / "workstation"
     workstation.mkdir()
     suite.path.rename(workstation / suite.path.name)

@@ -9,7 +9,7 @@ def test_the_demo_recovers_from_its_hang_and_keeps_only_its_reports(tmp_path, gp
     assert run.status == 0, run
     assert "simulated" in run.stdout.splitlines()[0]
     assert "gpu hang" not in run.stdout.lower()
-    assert " again: gpushard run --build-dir=build " in run.stdout, run
+    assert " again: gpushard repro " in run.stdout, run
     assert str(gpushard.temp_dir) not in run.stdout, run
     (summary_path,) = tmp_path.glob("gpushard-runs/demo-*/summary.json")
     summary = json.loads(summary_path.read_text())

@@ -52,7 +52,7 @@ def test_a_history_file_as_people_save_it(tmp_path, way, text):
 def test_a_skip_file_as_people_save_it(tmp_path, way):
     text = "suite :: dir/b c.mlir  # hangs\n# suite :: a.mlir\né.mlir\n"
     (path := tmp_path / "skip").write_bytes(SAVED[way](text))
-    skipped, unknown = find_skipped(MANIFEST, read_skip_file(path))
+    skipped, _, unknown = find_skipped(MANIFEST, read_skip_file(path))
     assert (skipped, len(unknown)) == ({1, 2}, way == "stray bytes")
 
 

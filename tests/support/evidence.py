@@ -1,6 +1,8 @@
 """What the nodes told a run, as its journal has it."""
 
+import html
 import json
+import re
 
 import msgspec
 
@@ -23,3 +25,9 @@ def first_attempts(run, *kinds):
         attempts.setdefault(name, start["attempt"])
     events = records(run, *kinds)
     return {name: [e for e in events if e.get("attempt") == n] for name, n in attempts.items()}
+
+
+def commands_in_report(run):
+    """The lines that report.html offers for pasting."""
+    page = (run.run_dir / "report.html").read_text()
+    return list(map(html.unescape, re.findall(r'<pre class="command">(.*?)</pre>', page)))

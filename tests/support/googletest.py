@@ -9,7 +9,7 @@ import fnmatch, json, os, subprocess, sys
 
 cases = {cases!r}
 options = dict(word.partition("=")[::2] for word in sys.argv[1:])
-wanted, _, unwanted = options.get("--gtest_filter", "").partition("-")
+wanted, _, unwanted = options.get("--gtest_filter", os.getenv("GTEST_FILTER", "")).partition("-")
 def matches(name, patterns):
     return any(fnmatch.fnmatchcase("Gpu." + name, pattern) for pattern in patterns.split(":"))
 names = [name for name in cases if matches(name, wanted or "*") and not matches(name, unwanted)]

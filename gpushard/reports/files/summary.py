@@ -25,7 +25,7 @@ def summarize(log: RunLog, outcomes: Sequence[Outcome], spent: TimeSpent | None)
         "counts": dict(Counter(outcome.code for outcome in outcomes)),
         "found": len(plan.manifest.tests) if plan else 0,
         "selected": len(plan.selected) if plan else 0,
-        "skipped": len(plan.skipped) if plan else 0,
+        "skipped": plan.skip_count if plan else 0,
         "not_run": log.not_run(),
         "testing_seconds": round(testing_seconds(log), 3),
         "gpus": [
@@ -40,7 +40,7 @@ def summarize(log: RunLog, outcomes: Sequence[Outcome], spent: TimeSpent | None)
             for gpu in node.gpus
         ],
         "incidents": [_incident(log, incident) for incident in log.incidents],
-        "quarantined_tests": [log.name(test) for test in dict.fromkeys(log.convicted)],
+        "quarantined_tests": list(dict.fromkeys(map(log.culprit_name, log.convicted))),
         "time": _time(spent) if spent else None,
         "provenance": provenance(log),
     }
@@ -62,6 +62,7 @@ def _incident(log: RunLog, incident: Incident) -> dict[str, Any]:
         "blame": incident.blame.value,
         "shared": incident.is_shared,
         "suspects": [log.name(test) for test in incident.suspects],
+        "culprit": next(iter(log.culprits(incident)), None),
     }
 
 

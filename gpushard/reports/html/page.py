@@ -116,8 +116,8 @@ def _tiles(log: RunLog, outcomes: Sequence[Outcome]) -> Iterator[Html]:
         yield tile(f"{count:,}", labels.get(code, code), style, "failures" if failed else None)
     if left := len(log.unfinished()):
         yield tile(f"{left:,}", "not run", "infrastructure", "not-run")
-    if log.plan.skipped:
-        yield tile(f"{len(log.plan.skipped):,}", "in the skip file")
+    if log.plan.skip_count:
+        yield tile(f"{log.plan.skip_count:,}", "in the skip file")
     if count := len(log.incidents):
         label = "incident" if count == 1 else "incidents"
         yield tile(f"{count:,}", label, "infrastructure", "incidents")

@@ -180,6 +180,8 @@ def _history(card: Card) -> list[str]:
         lines.extend(f"    suspect: {name}" for name in incident.suspects)
     if explained := len(card.incidents) - kept:
         lines.append(f"not counted: {explained} that a guilty test caused")
+        culprits = dict.fromkeys(incident.culprit for incident in card.incidents)
+        lines.extend(f"    culprit: {name}" for name in culprits if name)
     return lines
 
 

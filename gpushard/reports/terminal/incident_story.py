@@ -56,25 +56,21 @@ def closing_lines(log: RunLog) -> list[str]:
     if shared := [str(incident.id) for incident in log.incidents if incident.may_be_anothers]:
         which = f"incident{'s' * (len(shared) > 1)} {', '.join(shared)}"
         lines.append(f"another run on the node may have caused {which}")
-    for test in dict.fromkeys(log.convicted):
-        if log.plan and (path := log.guilty_case(test)):
-            case = log.plan.manifest.full_name(log.plan.manifest.tests[test].suite, path)
-            lines.append(f"the case of {log.name(test)} that faults the GPU is {case}")
     return [*map(printable_line, lines)]
 
 
 def _closing(log: RunLog, incident: Incident) -> str:
     card = incident.card
     gpu = f"GPU {card.index} {card.id}" if card else _NO_GPU
-    # The convicted come first, so that a cut list still names them.
-    suspects = sorted(incident.suspects, key=lambda test: test not in log.convicted)
-    names = ", ".join(map(log.name, suspects[:_SUSPECTS_NAMED])) or "none"
-    if len(suspects) > _SUSPECTS_NAMED:
-        names += f" and {len(suspects) - _SUSPECTS_NAMED} more"
+    culprits = log.culprits(incident)
+    names = culprits or list(map(log.name, incident.suspects))
+    who = f"{'culprit' if culprits else 'suspects'}: {', '.join(names[:_SUSPECTS_NAMED]) or 'none'}"
+    if len(names) > _SUSPECTS_NAMED:
+        who += f" and {len(names) - _SUSPECTS_NAMED} more"
     return (
         f"incident {incident.id} ({incident.kind.value}): "
         f"{gpu}{on_host(incident.start, incident.node)}, "
-        f"blame {incident.blame.value}, suspects: {names}"
+        f"blame {incident.blame.value}, {who}"
     )
 
 

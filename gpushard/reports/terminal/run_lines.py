@@ -79,8 +79,11 @@ def opening(log: RunLog, notes: Sequence[str]) -> list[str]:
 
 def _left_out(log: RunLog) -> str:
     assert log.plan is not None
-    parts = ((log.plan.skipped, "in the skip file"), (log.plan.elsewhere, "in other partitions"))
-    return "".join(f", {len(tests)} {where}" for tests, where in parts if tests)
+    counts = {
+        "in the skip file": log.plan.skip_count,
+        "in other partitions": len(log.plan.elsewhere),
+    }
+    return "".join(f", {count} {where}" for where, count in counts.items() if count)
 
 
 def heartbeat(log: RunLog, now: float) -> str:
@@ -135,7 +138,7 @@ def unplanned_tests(log: RunLog, found: WideTestsFound) -> str | None:
 def is_at_a_desk(log: RunLog) -> bool:
     """A small run of `gpushard-lit`, in which nothing but tests has gone wrong so far."""
     plan, is_lit = log.plan, log.starts[-1].record.settings.jobs.follow_lit
-    if not (is_lit and plan and len(log.starts) == 1) or plan.skipped or plan.elsewhere:
+    if not (is_lit and plan and len(log.starts) == 1) or plan.skip_count or plan.elsewhere:
         return False
     is_orderly = log.stopped is None or log.stopped.exit_code in (0, 1)
     is_well = is_orderly and not (log.incidents or _tested_nothing(log))
@@ -161,9 +164,13 @@ def _tested_nothing(log: RunLog) -> bool:
     return bool(log.finals) and all(final.code == "UNSUPPORTED" for final in log.finals.values())
 
 
-def verdict(stopped: Stopped) -> str:
+def verdict(log: RunLog, stopped: Stopped) -> str:
     if stopped.exit_code == 2:
         return f"error: {stopped.cause}"
     if stopped.verdict is Verdict.PASSED:
         return "passed"
-    return f"{stopped.verdict.value}: {stopped.cause}"
+    culprits = list(dict.fromkeys(map(log.culprit_name, log.convicted)))
+    guilt = "".join(f"; {printable_line(name)} hangs the GPU" for name in culprits[:1])
+    if culprits[1:]:
+        guilt += f", and so do the others in quarantined-tests.txt, {len(culprits)} in all"
+    return f"{stopped.verdict.value}: {stopped.cause}{guilt * (stopped.verdict is Verdict.FAILED)}"

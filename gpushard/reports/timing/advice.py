@@ -69,7 +69,8 @@ def _longest_test(log: RunLog, work: Workload) -> Priced:
     longest, second = heapq.nlargest(2, work.durations)
     floor = max(second, work.slot_work / work.slots, sum(work.durations) / work.workers)
     attempt = work.attempts[work.durations.index(longest)]
-    verb = "fix" if attempt.code == "TIMEOUT" else "split"
+    is_stuck = attempt.code == "TIMEOUT" or attempt.is_suspect or attempt.test in log.convicted
+    verb = "fix" if is_stuck or attempt.failed else "split"
     yield longest - floor, f"{verb} {log.name(attempt.test)}, which took {duration(longest)}"
 
 

@@ -51,7 +51,7 @@ _KIND = "hang|device-error|stall|failed-check|pool-lost|node-lost"
 _INCIDENT = re.compile(rf"incident (\d{{1,9}})(?:: ({_KIND})\b| \(([a-z-]{{1,30}})\): )?")
 _INCIDENT_GPU = re.compile(r"(?:on|:) GPU (\d{1,4}) \(?([^\s,;()]{1,100})")
 _INCIDENT_CLOCK = re.compile(r" at (\d\d:\d\d:\d\d) UTC")
-_INCIDENT_BLAME = re.compile(r", blame (gpu|test|unknown), suspects: (.*)")
+_INCIDENT_BLAME = re.compile(r", blame (gpu|test|unknown), (?:suspects|culprit): (.*)")
 _BETWEEN_NAMES = re.compile(r", (?=[^,]* :: |[^,\[\]]+\.\w+::)")
 
 

@@ -86,7 +86,7 @@ class Experiment:
         entries = read_skip_file(Path(skip_file)) if skip_file else []
         session.load(session.pools)
         session.say_warnings()
-        tests = sorted(set(session.select()) - find_skipped(session.manifest, entries)[0])
+        tests = sorted(set(session.select()) - find_skipped(session.manifest, entries).tests)
         if not tests:
             raise InputError(f"{skip_file} leaves no test to run; shorten it")
         workers = sum(session.workers(self._counts[-1]).values())

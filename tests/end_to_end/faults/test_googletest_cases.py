@@ -48,9 +48,10 @@ def test_the_case_that_hangs_is_named_and_the_others_have_their_results(make_dri
     assert verdicts(run) == {**dict.fromkeys("ABCDE", "PASS"), "Hangs": "FAIL", "Wrong": "FAIL"}
     assert run.summary["not_run"] == 0
     assert len(drill.record.resets) == 3
-    shard, case = "suite :: ./UnitTests/0/2", "suite :: ./UnitTests/Gpu/Hangs"
+    case = "suite :: ./UnitTests/Gpu/Hangs"
     assert f"Failed Tests (2):\n  {case}\n  suite :: ./UnitTests/Gpu/Wrong\n" in run.stdout
-    assert f"the case of {shard} that faults the GPU is {case}\n" in run.stdout
+    assert run.stdout.endswith(f"; {case} hangs the GPU\n")
+    assert {incident["culprit"] for incident in run.summary["incidents"]} == {case}
     assert outputs(run)["Hangs"].startswith("This test hangs the GPU.")
     assert "hangs the GPU" not in outputs(run)["Wrong"]
     assert "hangs the GPU" in run.junit.find(".//testcase[@name='Hangs']/failure").text
@@ -58,9 +59,10 @@ def test_the_case_that_hangs_is_named_and_the_others_have_their_results(make_dri
     tagged = re.findall(r'class="name">([^<]+)</span><span class="facts">faults a healthy', page)
     assert tagged == [case]
 
-    again = run_to_the_end(
-        drill, *lit, "--skip-file", run.run_dir / "quarantined-tests.txt", expect=0
-    )
+    config = drill.suite.path / "lit.cfg.py"
+    config.write_text(config.read_text().replace("lambda: 2", "lambda: 3"))  # Another machine.
+    again = run_to_the_end(drill, *lit, "--skip-file", run.run_dir / "quarantined-tests.txt")
+    assert verdicts(again) == {**dict.fromkeys("ABCDE", "PASS"), "Wrong": "FAIL"}
     assert (again.summary["skipped"], len(drill.record.resets)) == (1, 3)
 
 
@@ -176,4 +178,8 @@ def test_a_real_googletest_program(make_drill):
         for name in passed + failed
     }
     assert (run.summary["counts"]["SKIPPED"], run.summary["not_run"]) == (1, 0)
-    assert "that faults the GPU is suite :: ./UnitTests/All/Sized/Runs/1\n" in run.stdout
+    assert "; suite :: ./UnitTests/All/Sized/Runs/1 hangs the GPU\n" in run.stdout
+
+    again = run_to_the_end(drill, "--skip-file", run.run_dir / "quarantined-tests.txt")
+    assert run.verdicts.keys() - again.verdicts.keys() == {run.summary["incidents"][0]["culprit"]}
+    assert not again.summary["incidents"]

@@ -115,7 +115,8 @@ def test_what_a_guilty_test_did_counts_against_no_card(node, make_suite, gpushar
     found = history(gpushard)
     assert (found["suspects"], [card["incidents"] for card in found["cards"]]) == ([], [0])
     listed = gpushard("quarantine", "list").stdout
-    assert re.search(r"\n  no incidents\n  not counted: \d that a guilty test caused\n$", listed)
+    assert re.search(r"\n  no incidents\n  not counted: \d that a guilty test caused\n", listed)
+    assert listed.count("culprit: ") == 1
 
 
 def test_a_suspect_that_only_the_cards_record_knows_is_recalled(node, make_suite, gpushard):

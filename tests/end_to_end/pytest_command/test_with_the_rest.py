@@ -1,12 +1,12 @@
 """The other commands and options, on a pytest run."""
 
 import json
-import re
 import subprocess
 
 import pytest
 
 from tests.support.cluster import launcher
+from tests.support.evidence import commands_in_report
 from tests.support.pytest_project import bad, totals
 
 CASES = """
@@ -37,7 +37,7 @@ def test_a_failure_is_reproduced_remembered_and_run_again(project, gpushard):
     second = project.run("--failed-from", first.run_dir, expect=1)
     assert list(second.verdicts) == [WRONG] and f"{WRONG} has been failing since" in second.stdout
     (broken,) = json.loads(gpushard("history", "--json").stdout)["broken"]
-    line = re.search("again: (.*)", first.stdout)[1]
+    (line,) = commands_in_report(first)
     assert broken["test"] == WRONG and broken["command"].endswith(line.partition("no:warnings")[2])
     environment = gpushard.environment(project.node, project.variables)
     pasted = subprocess.run(

@@ -41,14 +41,16 @@ def test_closing_lines_name_the_card_the_blame_and_the_suspects(script):
     ]
 
 
-def test_a_cut_list_of_suspects_keeps_the_culprit_and_the_host_is_named_among_several(script):
+def test_the_culprit_takes_the_place_of_a_cut_list_and_the_host_is_named_among_several(script):
     script.start(hosts=["ci-7", "ci-8"]).plan([*"abcdefghijk", HOSTILE])
     for test in range(12):
         script.begin(test, gpu=1)
-    script.add(decisions.Blamed(script.hang(node=1), Blame.TEST), decisions.Convicted(11))
+    incident = script.hang(node=1)
+    assert closing_lines(script.log)[0].endswith("A :: g, A :: h and 4 more")
+    script.add(decisions.Blamed(incident, Blame.TEST), decisions.Convicted(11))
     (line,) = closing_lines(script.log)
     assert line.startswith("incident 1 (hang): GPU 0 GPU-5eed00000001a000 on ci-8, blame test, ")
-    assert "suspects: A :: <b>" in line and line.endswith("A :: g and 4 more")
+    assert "culprit: A :: <b>" in line and line.count("A :: ") == 1
     assert "ci-8" in script.console[0] and "faults a healthy GPU" in script.console[-1]
     assert all(text.isprintable() for text in [line, *script.console])
 
