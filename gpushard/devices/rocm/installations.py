@@ -52,7 +52,9 @@ def _site_patterns(
 def _under(root: Path, path: str) -> str:
     """A pattern for just that path, moved under the root."""
     whole = Path(path).absolute()
-    return glob.escape(str(whole if whole.is_relative_to(root) else root / whole.relative_to("/")))
+    return glob.escape(
+        str(whole if whole.is_relative_to(root) else root.joinpath(*whole.parts[1:]))
+    )
 
 
 def _numbers(path: str) -> list[int]:
