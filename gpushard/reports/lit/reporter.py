@@ -238,4 +238,6 @@ class Reporter:
                     "--pytest must start a pytest that honours PYTHONPATH, so without -I or -E"
                 )
             words = self._output.read_text(errors="replace")[-_LAST_WORDS:]
+            if self._lit.is_pytest and status == _USAGE_ERROR and "gpushard_plugin" not in words:
+                cause = "pytest refuses its arguments; correct what it says above"
             self.exited = Exited(2, cause, [(STDERR, words)] * self._lit.is_pytest)

@@ -81,6 +81,11 @@ def test_a_report_path_is_refused_before_any_case(option, make_project):
     assert (project.path / "old.xml").read_text() == "kept"
 
 
+def test_a_directory_for_a_report_is_blamed_on_the_arguments(make_project):
+    run = make_project().run("--junitxml=.", expect=2)
+    assert "must be a filename" in run.stderr and "refuses its arguments" in run.stderr, run
+
+
 def test_parts_merge(project, gpushard):
     parts = [project.start("--partition", f"{k}/2").wait() for k in (1, 2)]
     whole = gpushard("merge", *(part.run_dir for part in parts), "--run-dir", "whole")
