@@ -62,7 +62,7 @@ class Host:
         try:
             if self._workshop.tool_names:
                 greeting["warnings"] += self._open_desk()
-            self._channel.send(greeting)
+            self._channel.send({**greeting, "pid": os.getpid()})
             while True:
                 self._read_what_is_ready()
                 self._kill_the_disobedient()
@@ -167,6 +167,7 @@ class Host:
         if pid == 0:
             for descriptor in (ours, *self._readers):
                 os.close(descriptor)
+            tree.take_group_along()
             self._workshop.work(Wire(theirs))
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         os.close(theirs)

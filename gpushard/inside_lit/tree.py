@@ -20,6 +20,23 @@ def signal_when_parent_dies(signal_number: int) -> None:
     _prctl(_PR_SET_PDEATHSIG, signal_number)
 
 
+def take_group_along() -> None:
+    """Has the kernel kill the process group of our pid when we end, even by SIGKILL.
+
+    When one end of a pipe closes, the other signals its owner. We hold both, either may close
+    first, and no command inherits them.
+    """
+    import fcntl
+
+    try:
+        for end in os.pipe():
+            fcntl.fcntl(end, fcntl.F_SETOWN, -os.getpid())
+            fcntl.fcntl(end, fcntl.F_SETSIG, _SIGKILL)
+            fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
+    except OSError:
+        pass  # A sandbox may lack this, and it is only the last resort.
+
+
 def _prctl(option: int, value: int) -> None:
     import ctypes
 
@@ -65,17 +82,47 @@ def reap() -> list[tuple[int, int]] | None:
 
 def descendants(root: int, spare: frozenset[int] = frozenset()) -> list[int]:
     """A quick list, which may miss a process that is changing its parent."""
-    if not os.path.exists("/proc/thread-self/children"):  # An option of the kernel.
+    if not _kernel_lists_children():
         return _living_descendants(root, spare)
     found = [root]
     for pid in found:
-        try:
-            for thread in os.listdir(f"/proc/{pid}/task"):
-                with open(f"/proc/{pid}/task/{thread}/children", "rb", buffering=0) as file:
-                    found.extend(c for c in map(int, file.read().split()) if c not in spare)
-        except OSError:
-            continue
+        found.extend(child for child in _listed_children(pid) if child not in spare)
     return found[1:]
+
+
+def children(pid: int) -> list[int]:
+    if _kernel_lists_children():
+        return _listed_children(pid)
+    return [other for other in descendants(pid) if parent(other) == pid]
+
+
+def parent(pid: int) -> int:
+    """0 if it has none, or is gone."""
+    try:
+        return int(_stat(pid)[1])
+    except (OSError, IndexError):
+        return 0
+
+
+def _kernel_lists_children() -> bool:
+    return os.path.exists("/proc/thread-self/children")
+
+
+def _listed_children(pid: int) -> list[int]:
+    found: list[int] = []
+    try:
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with open(f"/proc/{pid}/task/{thread}/children", "rb", buffering=0) as file:
+                found.extend(map(int, file.read().split()))
+    except OSError:
+        pass
+    return found
+
+
+def _stat(pid: int | str) -> list[bytes]:
+    """The fields after its name."""
+    with open(f"/proc/{pid}/stat", "rb") as stat:
+        return stat.read().rpartition(b")")[2].split()
 
 
 def _living_descendants(root: int, spare: frozenset[int]) -> list[int]:
@@ -83,8 +130,7 @@ def _living_descendants(root: int, spare: frozenset[int]) -> list[int]:
     dead = set()
     for name in filter(str.isdigit, os.listdir("/proc")):
         try:
-            with open(f"/proc/{name}/stat", "rb") as stat:
-                fields = stat.read().rpartition(b")")[2].split()
+            fields = _stat(name)
             state, parent, threads = fields[0], int(fields[1]), int(fields[17])
         except (OSError, IndexError):
             continue

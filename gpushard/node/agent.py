@@ -18,6 +18,7 @@ from gpushard.node import machine, protocol
 from gpushard.node.frames import Side
 from gpushard.node.link import Link
 from gpushard.node.local import LocalNode
+from gpushard.processes.clock import clock
 from gpushard.processes.family import Family
 from gpushard.processes.loop import Loop
 from gpushard.store.cards import record_run
@@ -49,7 +50,7 @@ class _Agent:
         self._running: dict[events.AttemptId, GpuKey] = {}
         self._withdrawn: set[events.AttemptId] = set()
         self._warnings: list[str] = []
-        self._has_stopped = False
+        self._has_stopped = self._holds_the_clock = False
         self._goodbye: str | None = None
         """Why the agent is leaving; empty if it was told to."""
         self._began = time.monotonic()
@@ -92,6 +93,9 @@ class _Agent:
             self._obey(self._orders.popleft())
         if self._node is not None:
             self._node.flush()
+        if self._holds_the_clock != clock.is_held:
+            self._holds_the_clock = clock.is_held
+            self._link.send(protocol.HoldClock(clock.is_held))
         self._link.flush()
 
     def _may_obey(self, order: protocol.ToAgent, silence: float) -> bool:

@@ -21,6 +21,7 @@ _LINE_LIMIT = 1 << 16
 
 
 class Loaded(msgspec.Struct, tag=True):
+    pid: int
     digest: str
     warnings: list[str]
 
@@ -126,6 +127,7 @@ class Pool:
             case Loaded():
                 self._drain_streams()
                 self._is_loaded = True
+                self._process.runs_tests_in(message.pid, has_workers=True)
                 for warning in message.warnings:
                     self._emit(events.NodeWarned(self._gpu.node, warning))
                 stdout, stderr = self._stdout.take(), self._stderr.take()

@@ -52,6 +52,12 @@ class Leave(_Message, frozen=True):
     """For the node's own record."""
 
 
+class HoldClock(_Message, frozen=True):
+    """A process there is stopped, or no longer is."""
+
+    is_held: bool
+
+
 class Goodbye(_Message, frozen=True):
     """The agent's last message. Its processes are gone, except those that the warnings name."""
 
@@ -60,4 +66,4 @@ class Goodbye(_Message, frozen=True):
 
 
 ToAgent = StartAgent | Command | StopAgent | Leave
-FromAgent = NodeEvent | Goodbye
+FromAgent = NodeEvent | HoldClock | Goodbye

@@ -20,6 +20,7 @@ from gpushard.node.frames import Side
 from gpushard.node.interface import Emit
 from gpushard.node.link import Link
 from gpushard.processes.channels import LineReader
+from gpushard.processes.clock import clock
 from gpushard.processes.family import Family
 from gpushard.processes.loop import Loop
 from gpushard.store.cards import CardOutcome
@@ -79,6 +80,7 @@ class RemoteNode:
             stderr=their_stderr,
             grace=True,  # To pass on the end of its stdin, by which the agent learns of our death.
         )
+        self._launcher.last = self._launcher.pid  # An agent below it looks after its own.
         self._link.send(start)
         self._link.beat_while_busy()
         loop.call_later(protocol.BEAT_SECONDS, self._beat)
@@ -148,6 +150,8 @@ class RemoteNode:
                 self._warnings += message.warnings
                 self._cards = self._cards if message.cause else []
                 self._lose(message.cause, _SECONDS_FOR_OUR_OWN_SIGNAL)
+            case protocol.HoldClock():
+                clock.hold(self, message.is_held)
             case events.NodeReady():
                 self._is_ready, self._silence = True, 0.0
                 self._name = f"node {self._number} ({message.host})"
@@ -210,6 +214,7 @@ class RemoteNode:
     def _disconnect(self, *, kill: bool) -> None:
         """Without `kill`, the end of its stdin asks the agent to leave."""
         self._is_connected = False
+        clock.hold(self, False)
         self._link.close()
         if kill:
             self._launcher.end()

@@ -12,6 +12,7 @@ from pathlib import Path
 from gpushard.inside_lit import tree
 from gpushard.model.errors import InfrastructureError
 from gpushard.processes.loop import Loop
+from gpushard.processes.watchdog import Ward, Watchdog
 
 _PACKAGE_PARENT = str(Path(__file__).parents[2])
 _KEEPER = (
@@ -21,9 +22,9 @@ _KEEPER = (
 _SECONDS_TO_LEAVE = 1.5
 
 
-class Child:
+class Child(Ward):
     def __init__(self, pid: int, on_exit: Callable[[int], None] | None) -> None:
-        self.pid = pid
+        super().__init__(pid)
         self.on_exit = on_exit
         self.status: int | None = None
 
@@ -48,6 +49,7 @@ class Family:
             ) from None
         self._lifeline, self._lifeline_writer = os.pipe()
         tree.adopt_orphans()
+        Watchdog(loop, self._children)
 
     def start(
         self,

@@ -34,6 +34,8 @@ def main() -> None:
         sys.exit(127)
     if passed:
         os.close(int(passed))
+    tree.take_group_along()
+    tree.signal_when_parent_dies(signal.SIGCONT)  # A stopped keeper could not clean up.
 
     status = _wait(child, manner == "linger", int(lifeline), wakeups)
     if manner == "grace" and _has_ended(int(lifeline)):

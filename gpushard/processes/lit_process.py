@@ -45,6 +45,7 @@ class LitProcess:
             self._child = start(command, environment, channel=theirs, linger=True)
             self.writer.send({"argv": lit.argv})
             self.writer.flush()
+        self._child.is_replaceable = True
         self.pid = self._child.pid
         self._reader = LineReader(
             loop, ours, lambda line: self._on_line(line), on_end=self._child.end
@@ -64,6 +65,10 @@ class LitProcess:
         self._on_line, self._on_exit = on_line, on_exit
         self.writer.send({"role": self._role, **setup})
         self.writer.flush()
+
+    def runs_tests_in(self, pid: int, *, has_workers: bool) -> None:
+        """From now on, a stopped process below that one, or below its workers, is left alone."""
+        self._child.last, self._child.has_workers = pid, has_workers
 
     def close(self, *, kill: bool) -> None:
         """Without `kill`, the end of the channel asks it to leave."""

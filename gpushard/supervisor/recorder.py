@@ -1,6 +1,5 @@
 """Keeps the journal and its fold in step, for a new run or a resumed one."""
 
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from gpushard.model.decisions import Stopped, StopReason
 from gpushard.model.errors import InputError
 from gpushard.model.records import Record
 from gpushard.model.settings import Settings
+from gpushard.processes.clock import clock
 from gpushard.store.journal import FILE_NAME, Journal, JournalReader
 from gpushard.store.run_dir import SUMMARY_NAME, RunDirectory
 from gpushard.store.run_log import RunLog
@@ -38,10 +38,10 @@ class Recorder:
         self.log.reader = JournalReader(path)  # The old one may have buffered a torn tail.
         self.failure: str | None = None
         """Why the journal can no longer be written."""
-        self._began = time.monotonic()
+        self._began = clock.now()
 
     def now(self) -> float:
-        return time.monotonic() - self._began
+        return clock.now() - self._began
 
     def add(self, seconds: float, record: Record) -> None:
         self.log.apply(self._journal.append(seconds, record), seconds, record)

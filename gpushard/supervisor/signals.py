@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from gpushard.model.events import Signalled
+from gpushard.processes.clock import clock
 from gpushard.processes.loop import Loop
 from gpushard.reports.terminal.console import Console
 
@@ -23,7 +24,7 @@ class Signals:
         self._deliver = deliver
         self._may_interrupt = False
         under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-        numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGCHLD, signal.SIGALRM)
+        numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGCHLD, signal.SIGALRM, signal.SIGCONT)
         loop.on_signals(numbers if under_nohup else (*numbers, signal.SIGHUP), self._handle)
 
     @contextmanager
@@ -36,7 +37,9 @@ class Signals:
                 self._may_interrupt = False
 
     def _handle(self, number: int) -> None:
-        if number == signal.SIGALRM:
+        if number == signal.SIGCONT:
+            clock.skip()  # The tests may have been stopped with us.
+        elif number == signal.SIGALRM:
             self._console.give_up()
             if self._may_interrupt:
                 self._may_interrupt = False

@@ -209,7 +209,8 @@ class PytestPool:
                 self._dismiss(worker)
 
     def _loaded(self, worker: PytestWorker, load: WorkerLoaded) -> None:
-        worker.loaded, first = load, self._first_load
+        worker.note_load(load)
+        first = self._first_load
         if first is None:
             if all(other.loaded for other in self._workers):
                 self._first_load = load

@@ -130,6 +130,10 @@ class PytestWorker:
     def is_idle(self) -> bool:
         return self.loaded is not None and self.attempt is None
 
+    def note_load(self, load: WorkerLoaded) -> None:
+        self.loaded = load
+        self._process.runs_tests_in(load.pid, has_workers=False)
+
     def send(self, kind: str, **fields: object) -> None:
         self._process.writer.send({"type": kind, **fields})
         self._process.writer.flush()
