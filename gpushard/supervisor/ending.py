@@ -122,13 +122,14 @@ class Ending:
         return None
 
     def _wait_until(self, condition: Callable[[], bool]) -> None:
-        deadline = time.monotonic() + _REPORTER_SECONDS
-        while not condition() and time.monotonic() < deadline:
+        deadline = self._recorder.now() + _REPORTER_SECONDS
+        while not condition() and self._recorder.now() < deadline:
             self._reporter.flush()
             self._loop.wait(0.1)
             self._family.reap()
-            if self._signals.came_at is not None:
-                deadline = min(deadline, self._signals.came_at + _SECONDS_AFTER_SIGNAL)
+            came_at = self._signals.came_at
+            if came_at is not None and time.monotonic() >= came_at + _SECONDS_AFTER_SIGNAL:
+                return
 
     def leave(self) -> None:
         see_off(self._nodes, self._loop, self._console.warn)

@@ -1,6 +1,5 @@
 """Lets pytest's workers tear down their fixtures and end their sessions, after the last case."""
 
-import time
 from collections import deque
 from collections.abc import Sequence
 
@@ -29,8 +28,8 @@ def wind_down(
     for pool in pools:
         nodes[pool.node].send(commands.FinishPool(pool))
     patience = start.record.settings.policy.recovery_timeout
-    deadline = time.monotonic() + patience
-    while pools and time.monotonic() < deadline:
+    deadline = recorder.now() + patience
+    while pools and recorder.now() < deadline:
         for node in nodes:
             node.flush()
         loop.wait(0 if inbox else 0.1)
