@@ -11,6 +11,7 @@ from tests.support.cluster import launcher
 from tests.support.drill import (
     PATIENCE_S,
     WAITS_FOR_A_RESET,
+    failures,
     finish,
     incidents,
     lineage,
@@ -145,6 +146,16 @@ def test_what_a_test_stops_is_its_own_business(make_drill, tmp_path):
     assert outcomes(drill.node, "pauses") == ["ok"]
 
 
+@slow
+def test_a_test_that_always_stops_its_worker_is_unresolved(make_drill):
+    drill = make_drill(1)
+    drill.add("a")
+    stopper = drill.add("stopper", "sh -c 'kill -STOP $PPID'")
+    run = drill.run(expect=1)
+
+    assert (failures(run), incidents(run)) == ({stopper: "UNRESOLVED"}, [])
+
+
 @pytest.fixture
 def project(tmp_path, gpushard, make_node):
     return Project(tmp_path / "project", gpushard, make_node(1))
@@ -178,6 +189,18 @@ def test_under_pytest(project, victim):
     run = running.wait(PATIENCE_S)
 
     assert (run.status, totals(run.stdout), incidents(run)) == (0, {"passed": 1}, []), run
+
+
+@slow
+def test_what_a_case_stops_is_its_own_business_even_as_an_orphan(project):
+    project.cases(f"""
+        def test_a():
+            pid = int(os.popen("sleep 600 > /dev/null & echo $!").read())
+            os.kill(pid, {signal.SIGSTOP:d})
+            time.sleep({LONGER_THAN_OUR_PATIENCE_S})
+            assert "(stopped)" in open(f"/proc/{{pid}}/status").read()
+    """)
+    assert totals(project.run().stdout) == {"passed": 1}
 
 
 @pytest.mark.parametrize(
