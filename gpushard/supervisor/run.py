@@ -38,7 +38,7 @@ from gpushard.supervisor.signals import Signals
 from gpushard.supervisor.teacher import Teacher
 
 if TYPE_CHECKING:
-    from gpushard.supervisor.ending import Ending
+    from gpushard.supervisor.shutdown import Shutdown
 
 
 class Supervisor:
@@ -77,23 +77,23 @@ class Supervisor:
         try:
             self._begin(ahead)
             self._turn()
-            ending = self._ending()
+            shutdown = self._shutdown()
             while self._log.stopped is None:
                 self._turn()
-            ending.wind_down(self._inbox)
+            shutdown.tear_down(self._inbox)
         finally:
             self._narrator.close_view()
             for node in self._nodes:
                 node.close()
             if self._log.stopped is None:
-                self._ending().leave()
-        return ending.finish(self._log.stopped, self._refusal)
+                self._shutdown().leave()
+        return shutdown.finish(self._log.stopped, self._refusal)
 
-    def _ending(self) -> "Ending":
-        from gpushard.supervisor.ending import Ending  # While the first pool loads.
+    def _shutdown(self) -> "Shutdown":
+        from gpushard.supervisor.shutdown import Shutdown  # While the first pool loads.
 
         outputs = self._recorder, self._planner.past, self._reporter, self._console
-        return Ending(*outputs, self._nodes, self._loop, self._family, self._signals)
+        return Shutdown(*outputs, self._nodes, self._loop, self._family, self._signals)
 
     def _begin(self, ahead: PoolProcess | None) -> None:
         cores = self._planner.shard_cores(self._log)

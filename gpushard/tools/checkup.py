@@ -4,7 +4,6 @@ The core probes, and recovers from resets. This only decides when enough has bee
 """
 
 import re
-import time
 from collections import Counter
 from math import inf
 from typing import NamedTuple
@@ -12,6 +11,7 @@ from typing import NamedTuple
 from gpushard.model.decisions import HealthChanged, IncidentOpened, ResetCounted
 from gpushard.model.events import FaultSeen, ProbeEnded, ProbeOutcome
 from gpushard.model.gpus import FaultClass, GpuKey
+from gpushard.processes.clock import clock
 from gpushard.tools.session import FAILURES_TO_GIVE_UP, GONE, ProbeRun, Session, has_passed
 
 SECONDS_FOR_PROBE = 10.0
@@ -34,7 +34,7 @@ def probe_gpus(session: Session, seconds: float) -> Checkup:
     failures: Counter[GpuKey] = Counter()
     latest: dict[GpuKey, ProbeEnded] = {}
     resets: dict[str, None] = {}
-    is_outage, began = False, time.monotonic()
+    is_outage, began = False, clock.now()
     while len(answers) < len(session.pools):
         asked = [p for p in session.probes.values() if p.gpu not in answers and not is_outage]
         news = session.next_news(min((probe.began + seconds for probe in asked), default=inf))
@@ -48,7 +48,7 @@ def probe_gpus(session: Session, seconds: float) -> Checkup:
                 latest[gpu], is_reset = answer, answer.status in _ABORTS
                 is_outage &= not has_passed(answer)
                 # While every GPU is closed, one of them may have reset the rest without a word.
-                is_early = len(session.pools) > 1 and time.monotonic() < began + SECONDS_FOR_PROBE
+                is_early = len(session.pools) > 1 and clock.now() < began + SECONDS_FOR_PROBE
                 is_unsure = is_early and not any(map(has_passed, answers.values()))
                 is_unsure = is_unsure and bool(_CLOSED.search(answer.output))
                 failures[gpu] += not (is_outage or is_reset or is_unsure)
@@ -64,7 +64,7 @@ def probe_gpus(session: Session, seconds: float) -> Checkup:
                     answers[gpu] = _unhealthy(reason)
             case None:
                 for probe in asked:
-                    if time.monotonic() >= probe.began + seconds:
+                    if clock.now() >= probe.began + seconds:
                         answers[probe.gpu] = _unhealthy(f"{SILENCE} {seconds:g} s")
         if is_reset:
             is_outage = True

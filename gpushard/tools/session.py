@@ -6,7 +6,6 @@ at once, and nothing is recorded.
 
 import os
 import signal
-import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -27,6 +26,7 @@ from gpushard.model.settings import NodeSetup, Policy, Settings
 from gpushard.model.suite import Manifest, Result, TestId
 from gpushard.node.local import LocalNode
 from gpushard.processes.channels import LineReader, Transcript
+from gpushard.processes.clock import clock
 from gpushard.processes.family import Family
 from gpushard.processes.loop import Loop
 from gpushard.reports.lit.lit_refusal import explain_refusal
@@ -59,7 +59,7 @@ class _Signalled(BaseException):
 
 @dataclass
 class Execution:
-    """One attempt at a test. Times are `time.monotonic()`."""
+    """One attempt at a test. Times are `clock.now()`."""
 
     gpu: GpuKey
     test: TestId
@@ -199,7 +199,7 @@ class Session:
         reporter = self._reporter()
         while reporter.configured is None and reporter.exited is None:
             reporter.flush()
-            self.next_news(time.monotonic() + 0.1)
+            self.next_news(clock.now() + 0.1)
         if reporter.configured is None:
             self.console.relay(
                 "".join(t for _, t in reporter.exited.texts) if reporter.exited else ""
@@ -213,8 +213,8 @@ class Session:
         self._unfinished = set(self.pools if self._workers else ())
         for pool in list(self._unfinished):
             self._send(commands.FinishPool(pool))
-        until = time.monotonic() + self.settings.policy.recovery_timeout
-        while self._unfinished and time.monotonic() < until:
+        until = clock.now() + self.settings.policy.recovery_timeout
+        while self._unfinished and clock.now() < until:
             self._turn(until)
 
     def _reporter(self) -> Reporter:
@@ -229,7 +229,7 @@ class Session:
             reporter.describe(self.manifest)
             while reporter.selected is None and reporter.exited is None:
                 reporter.flush()
-                self.next_news(time.monotonic() + 0.1)
+                self.next_news(clock.now() + 0.1)
         finally:
             reporter.close()
         if reporter.exited is not None and reporter.exited.status:
@@ -285,7 +285,7 @@ class Session:
 
     def look_back(self) -> None:
         """Raises `GpuTrouble` for a reset that the last tests did not tell of."""
-        asked_at, waiting = time.monotonic(), set(self.pools if self.ready.gpus else ())
+        asked_at, waiting = clock.now(), set(self.pools if self.ready.gpus else ())
         self.pause()
         while self._news or any(self._health[gpu].health is Health.IN_SERVICE for gpu in waiting):
             match news := self.next_news():
@@ -305,9 +305,9 @@ class Session:
         transcript, (ours, theirs) = Transcript(), os.pipe()
         reader = LineReader(self._loop, ours, transcript.add, line_limit=1 << 16)
         child = self._family.start(command, environment, stdout=theirs, stderr=theirs)
-        until = time.monotonic() + seconds
+        until = clock.now() + seconds
         try:
-            while child.status is None and time.monotonic() < until:
+            while child.status is None and clock.now() < until:
                 self._turn(until)
             reader.drain()
         finally:
@@ -352,14 +352,14 @@ class Session:
         wake_at = self._core.wake_at if self._core else inf
         if not self._inbox:
             self._node.flush()
-            seconds = min(until, wake_at, self.deadline) - time.monotonic()
+            seconds = min(until, wake_at, self.deadline) - clock.now()
             self._loop.wait(0 if self._inbox else min(seconds, 1.0))
             self._family.reap()
         if self._inbox:
             self._receive(self._inbox.popleft())
-        elif time.monotonic() >= wake_at:
+        elif clock.now() >= wake_at:
             self._decide(events.Tick())
-        if time.monotonic() >= self.deadline:
+        if clock.now() >= self.deadline:
             raise OutOfTime
 
     def _receive(self, event: events.Event) -> None:
@@ -402,7 +402,7 @@ class Session:
         self._decide(event)
 
     def _decide(self, event: events.Event | Plan) -> None:
-        now = time.monotonic()
+        now = clock.now()
         for action in self._core.handle(now, event) if self._core else ():
             match action:
                 case commands.StartAttempt():

@@ -13,7 +13,7 @@ from gpushard.reports.terminal.console import Console
 from gpushard.reports.terminal.narrator import Narrator
 from gpushard.reports.timing.time_spent import time_spent
 from gpushard.store.durations import load_durations
-from gpushard.supervisor.learning import remember_durations
+from gpushard.supervisor.remembering import remember_durations
 from tests.reports.journals import result
 
 

@@ -3,7 +3,6 @@
 import os
 import shlex
 import tempfile
-import time
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -12,6 +11,7 @@ from gpushard.devices.discovery import find_devices, survey
 from gpushard.model.errors import GpushardError, InputError
 from gpushard.model.gpus import GpuKey
 from gpushard.model.settings import Settings
+from gpushard.processes.clock import clock
 from gpushard.store.cards import load_cards
 from gpushard.tools import sightings
 from gpushard.tools.checkup import probe_gpus
@@ -91,7 +91,7 @@ def _check_suite(
         )
         look = sightings.look_command(devices, pools[0].gpu, scratch)
         (scratch / _SHELL_SCRIPT).write_text(f'exec {shlex.join(look)} "$@"\n')
-        session.deadline = time.monotonic() + policy.recovery_timeout * len(session.manifest.suites)
+        session.deadline = clock.now() + policy.recovery_timeout * len(session.manifest.suites)
         for finding in suite.check_pins(session, devices, scratch):
             chart.add(finding)
     except GpushardError as error:

@@ -1,7 +1,6 @@
 """Chooses the counts and the sample, warms up, and then times the counts in turn."""
 
 import random
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,7 @@ from gpushard.core.capacity import allot
 from gpushard.core.skipping import find_skipped
 from gpushard.model.errors import InfrastructureError, InputError
 from gpushard.model.suite import TestId
+from gpushard.processes.clock import clock
 from gpushard.reports.wording import counted, duration
 from gpushard.store.skip_file import read_skip_file
 from gpushard.tools.session import OutOfTime, Session
@@ -43,7 +43,7 @@ class Experiment:
 
     def run(self) -> None:
         session, design = self._session, self._design
-        session.deadline = time.monotonic() + design.max_seconds
+        session.deadline = clock.now() + design.max_seconds
         try:
             self._draw_sample()
         except OutOfTime:

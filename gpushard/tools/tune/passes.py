@@ -1,12 +1,12 @@
 """One pass over the sample, with every slot of every GPU kept busy."""
 
 import signal
-import time
 from collections import deque
 from collections.abc import Sequence
 
 from gpushard.model.gpus import FaultClass
 from gpushard.model.suite import TestId
+from gpushard.processes.clock import clock
 from gpushard.tools.session import Execution, GpuTrouble, Session
 from gpushard.tools.tune.analysis import Sample, throughput
 
@@ -38,7 +38,7 @@ class Pass:
 
     def run(self, round_number: int) -> Sample:
         """After a fault nothing starts, and what runs is left to end: a kill can reset a GPU."""
-        session, began = self._session, time.monotonic()
+        session, began = self._session, clock.now()
         session.submit(self._tests, self._jobs)
         while self._take_result():
             if self._unfinished and not (self._bad or self._incident):
@@ -46,7 +46,7 @@ class Pass:
                     self._add_fillers()
             elif session.queued:
                 session.pause()
-        seconds = time.monotonic() - began
+        seconds = clock.now() - began
         try:
             session.look_back()
         except GpuTrouble as trouble:

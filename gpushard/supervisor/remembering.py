@@ -1,25 +1,23 @@
-"""The end of a run: its reports, what the machine remembers of it, and its last lines."""
+"""What the machine remembers of a run: its results, durations, programs and cards."""
 
-import os
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime, timezone
 from pathlib import Path
 
-from gpushard.model.decisions import RESET_KINDS, Blame, Health, Stopped, Verdict
+from gpushard.model.decisions import Blame, Health
 from gpushard.model.gpus import UNPINNED, GpuKey
 from gpushard.model.settings import Settings
 from gpushard.node.interface import Node
-from gpushard.reports import marks
-from gpushard.reports.terminal import incident_story, run_lines, tool_lines
-from gpushard.reports.terminal.console import STDERR, STDOUT, Console
-from gpushard.reports.terminal.next_step import next_step
-from gpushard.reports.timing import time_spent
+from gpushard.reports.lit import lit_arguments
+from gpushard.reports.terminal.console import Console
 from gpushard.store.cards import CardIncident, CardOutcome
 from gpushard.store.digest import digest
+from gpushard.store.durations import Observation, make_room, record_durations
 from gpushard.store.programs import record_programs
 from gpushard.store.run_dir import RUNS_DIRECTORY
 from gpushard.store.run_log import Incident, RunLog
-from gpushard.supervisor.learning import remember_durations
+from gpushard.store.state_dir import Warn
 from gpushard.supervisor.nodes import remember_cards
 from gpushard.supervisor.past import Past
 from gpushard.supervisor.recorder import Recorder
@@ -88,30 +86,23 @@ def _card_incident(log: RunLog, incident: Incident, run_dir: Path) -> CardIncide
     )
 
 
-def say_last_lines(log: RunLog, run_dir: Path, stopped: Stopped, console: Console) -> None:
-    for line in tool_lines.uncalled_tools(log):
-        console.say(line)
-    if run_lines.ends_in_silence(log, stopped):
+def remember_durations(log: RunLog, warn: Warn) -> None:
+    """Only final results teach."""
+    start = log.starts[-1]
+    if start.plan is None or lit_arguments.has(start.record, "--no-execute"):
         return
-    tellers = [time_spent.console_lines, tool_lines.learnt, run_lines.counts]
-    tellers.append(incident_story.closing_lines)
-    if run_lines.is_at_a_desk(log):
-        if stopped.verdict is Verdict.PASSED:
-            console.say(f"{run_lines.in_brief(log)}; run directory: {run_dir}")
-            console.say(run_lines.verdict(log, stopped))
-            return
-        tellers = [lambda log: [run_lines.in_brief(log)]]
-    for tell in (*tellers, marks.closing_lines):
-        for line in tell(log):
-            console.say(line)
-    console.say(f"run directory: {run_dir}")
-    if step := next_step(log, run_dir, os.environ.get("GPUSHARD_OPTS", "")):
-        console.say(step, masked=False)
-    is_infrastructure = stopped.verdict is Verdict.INFRASTRUCTURE
-    if is_infrastructure:
-        # Only now may a CI job see the runtime's words, which make it try another node.
-        here = [i for i in log.incidents if i.start is log.starts[-1] and i.kind in RESET_KINDS]
-        if here:
-            console.say(f"the runtime said: {here[-1].evidence}", masked=False)
-    stream = STDERR if stopped.exit_code == 2 else STDOUT
-    console.say(run_lines.verdict(log, stopped), stream=stream, masked=not is_infrastructure)
+    manifest = start.plan.manifest
+    by_suite = defaultdict(list)
+    for test, final in log.finals.items():
+        if final.attempt.start is start:
+            entry = manifest.tests[test]
+            ran = final.code not in ("UNSUPPORTED", "EXCLUDED", "SKIPPED")
+            # How long it took to hang says less than how long it took to pass.
+            seconds = log.overturned.get(test, final.attempt).own_seconds
+            by_suite[manifest.suites[entry.suite].name].append(
+                Observation("/".join(entry.path), seconds, final.failed, ran)
+            )
+    for suite, seen in by_suite.items():
+        if not record_durations(suite, start.plan.arch, seen, warn):
+            return  # One warning is enough.
+    make_room()

@@ -12,7 +12,7 @@ from gpushard.store.state_dir import Warn
 from gpushard.supervisor.recorder import Recorder
 
 
-def wind_down(
+def tear_down(
     recorder: Recorder,
     nodes: Sequence[Node],
     inbox: deque[events.Event],

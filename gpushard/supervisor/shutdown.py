@@ -15,18 +15,19 @@ from gpushard.reports.files.write import write_reports
 from gpushard.reports.lit.lit_refusal import explain_refusal, which_lit
 from gpushard.reports.lit.reporter import Reporter
 from gpushard.reports.terminal.console import STDERR, Console
-from gpushard.supervisor import closing
+from gpushard.reports.terminal.last_lines import say_last_lines
+from gpushard.supervisor import remembering
 from gpushard.supervisor.nodes import see_off
 from gpushard.supervisor.past import Past
+from gpushard.supervisor.pytest_teardown import tear_down
 from gpushard.supervisor.recorder import Recorder
 from gpushard.supervisor.signals import Signals
-from gpushard.supervisor.wind_down import wind_down
 
 _REPORTER_SECONDS = 300.0
 _SECONDS_AFTER_SIGNAL = 2.5
 
 
-class Ending:
+class Shutdown:
     def __init__(
         self,
         recorder: Recorder,
@@ -49,10 +50,10 @@ class Ending:
     def _lit(self) -> LitCommand:
         return self._log.starts[-1].record.settings.lit
 
-    def wind_down(self, inbox: deque[Event]) -> None:
+    def tear_down(self, inbox: deque[Event]) -> None:
         if self._lit.is_pytest:
             parts = self._nodes, inbox, self._loop, self._family
-            wind_down(self._recorder, *parts, self._console.warn)
+            tear_down(self._recorder, *parts, self._console.warn)
 
     def finish(self, stopped: Stopped, refusal: PoolExited | None) -> int:
         plan = self._log.starts[-1].plan
@@ -71,9 +72,11 @@ class Ending:
             is_whole = not self._log.unfinished()
             self._reporter.end(stopped.reason, self._log.failed_teardowns, is_whole=is_whole)
             self._reporter.flush()
-        closing.use_history(self._recorder, self._past, self._console)  # While the reporter works.
+        remembering.use_history(
+            self._recorder, self._past, self._console
+        )  # While the reporter works.
         trouble = self._write_reports()
-        closing.remember(self._log, self._recorder.run_dir, self._console, self._nodes)
+        remembering.remember(self._log, self._recorder.run_dir, self._console, self._nodes)
         if has_summary and self._recorder.flush():
             trouble = self._await_summary() or trouble
         if trouble is not None and stopped.exit_code == 0:
@@ -83,8 +86,8 @@ class Ending:
         elif trouble is not None and self._recorder.failure is None:
             self._console.warn(str(trouble))
         self.leave()
-        closing.prune(self._log.starts[-1].record.settings, self._console)
-        closing.say_last_lines(self._log, self._recorder.run_dir, stopped, self._console)
+        remembering.prune(self._log.starts[-1].record.settings, self._console)
+        say_last_lines(self._log, self._recorder.run_dir, stopped, self._console)
         return stopped.exit_code
 
     def _write_reports(self) -> GpushardError | None:
