@@ -19,6 +19,8 @@ from gpushard.model.gpus import GpuRequest, PinMode
 from gpushard.model.settings import Jobs, LitCommand, Policy, Settings
 
 DEFAULT_LIT_ARGUMENTS = "-v --time-tests --timeout=3600 --max-failures=1"
+_BARE_BACKSLASH = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\[\s'"]|(\\\\?)""", re.S)
+"""The group matches outside quotes, and unless it escapes a space or a quote."""
 _DEFAULT_BUILD_DIR = "build"
 _DEFAULT_SUITE = "mlir/test"
 
@@ -99,7 +101,7 @@ OPTIONS = {
         metavar="ARGS",
         default=DEFAULT_LIT_ARGUMENTS,
         show_default=True,
-        help="lit's arguments, split as a shell would. Its limits hold for the whole run.",
+        help="lit's arguments, which may be quoted. Its limits hold for the whole run.",
     ),
     "jobs_per_gpu": click.option(
         "--jobs-per-gpu",
@@ -247,6 +249,11 @@ def with_options(*names: str) -> Callable[[_Function], _Function]:
 
 
 def split_words(text: str, what: str) -> list[str]:
+    """As a shell would, but a pattern such as `conv\\d+` needs no quotes to keep its backslash."""
+    return split_command(_BARE_BACKSLASH.sub(lambda m: m[0] * (2 if m[1] else 1), text), what)
+
+
+def split_command(text: str, what: str) -> list[str]:
     try:
         return shlex.split(text)
     except ValueError as error:
@@ -335,7 +342,7 @@ def _launchers(commands: Sequence[str], *, slurm: bool) -> tuple[tuple[str, ...]
 
         launchers = slurm_launchers(os.environ)
     else:
-        launchers = tuple(tuple(split_words(command, "--launcher")) for command in commands)
+        launchers = tuple(tuple(split_command(command, "--launcher")) for command in commands)
     for words in launchers:
         if not words:
             raise InputError("--launcher is empty; give a command, such as `ssh host` or `env`")

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from gpushard.cli.lit import Verbatim, own_options
-from gpushard.cli.options import OPTIONS, GpuListCommand, settings_from, split_words, with_options
+from gpushard.cli.options import OPTIONS, GpuListCommand, settings_from, split_command, with_options
 from gpushard.cli.run import start
 from gpushard.model.errors import InputError
 from gpushard.model.settings import LitCommand
@@ -57,7 +57,7 @@ def command(words: list[str]) -> int:
 
 
 def find_pytest(stated: str | None, arguments: Sequence[str]) -> LitCommand:
-    words = ["pytest"] if stated is None else split_words(stated, "--pytest")
+    words = ["pytest"] if stated is None else split_command(stated, "--pytest")
     program = shutil.which(words[0]) if words else None
     if program is None and stated is not None:
         raise InputError(f"there is no program {stated!r}; correct --pytest")

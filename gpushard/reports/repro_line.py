@@ -162,7 +162,7 @@ def _code_point(character: str) -> str:
 
 
 def _inner_word(word: str) -> str:
-    """Quoted for `shlex.split` with double quotes, which read well inside the shell's single."""
+    """Quoted for `split_words` with double quotes, which read well inside the shell's single."""
     if shlex.quote(word) == word:
         return word
     return '"' + re.sub(r'\\(?=[\\"]|\Z)|"', r"\\\g<0>", word) + '"'

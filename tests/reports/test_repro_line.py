@@ -1,12 +1,12 @@
 import json
 import os
 import re
-import shlex
 import subprocess
 import sys
 
 import pytest
 
+from gpushard.cli.options import split_words
 from gpushard.model import suite
 from gpushard.model.gpus import GpuRequest, PinMode
 from gpushard.model.settings import LitCommand
@@ -31,7 +31,7 @@ def paste(tmp_path):
 
 
 def lit_arguments(words):
-    return shlex.split(words[-1].removeprefix("--lit-args="))
+    return split_words(words[-1].removeprefix("--lit-args="), "--lit-args")
 
 
 def test_the_usual_line_is_short_and_has_no_path_of_the_ci_node(script):
