@@ -68,6 +68,7 @@ def main() -> None:
     script = sys.argv[0]
 
     def take_over() -> None:
+        importlib.import_module(f"{_PACKAGE}.seams").check()
         module = importlib.import_module(f"{_PACKAGE}.{role}")
         gc.freeze()
         gc.enable()

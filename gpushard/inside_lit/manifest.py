@@ -34,13 +34,13 @@ _VERDICT_OPTIONS = {
 class ManifestWriter:
     """Iterating gives the `Described` message in pieces, so that no pool ever holds it whole."""
 
-    def __init__(self, shelf: Shelf, lit_config: Any, options: Any, scratch: str) -> None:
+    def __init__(self, shelf: Shelf, lit_config: Any, options: Any, temp_dir: str) -> None:
         import lit.Test
 
         self._shelf, self._lit_config, self._options = shelf, lit_config, options
         self._suites = list(dict.fromkeys(test.suite for test in shelf.samples))
         roots = [root for suite in self._suites for root in (suite.source_root, suite.exec_root)]
-        normalise = path_normaliser(roots, scratch)
+        normalise = path_normaliser(roots, temp_dir)
         groups = lit_config.parallelism_groups
         limits = self._limits = {str(k): v for k, v in groups.items() if v is not None}
         # A config's own code may fail, or load a GPU runtime, so it runs as part of the load.

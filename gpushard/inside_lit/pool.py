@@ -9,18 +9,21 @@ import re
 import sys
 import tempfile
 import warnings
-from typing import Any, Callable, Iterable, NoReturn
+from typing import Any, Iterable
 
 import lit.cl_arguments
 import lit.discovery
 import lit.display
 import lit.main
 import lit.run
+import lit.TestingConfig
 import lit.util
 
-from . import test_times
+from . import seams, test_times
 from .host import Host
 from .manifest import ManifestWriter
+from .pin import Pin
+from .seams import Call, refuse
 from .shelf import Shelf
 from .wire import Message, Wire
 from .worker import Workshop
@@ -32,21 +35,18 @@ _REPORT = re.compile(
 
 
 def take_over(channel: Wire, setup: Message) -> None:
-    for name, value in setup["environment"].items():
-        os.environ.pop(name, None)
-        os.environ.update({} if value is None else {name: value})
     pool = _Pool(channel, setup)
-    # lit's own temporary directory then goes with ours, however this process ends.
-    tempfile.tempdir = setup["scratch"] if "LIT_PRESERVES_TMP" not in os.environ else None
+    pool.pin.apply(os.environ)
+    pool.pin.install()
+    lit.TestingConfig.TestingConfig.gpushard_scratch = setup["scratch"]  # For `Pytest()`.
     test_times.install(pool.warnings.append)
-    lit.util.killProcessAndChildrenIsSupported = lambda: (True, "")
-    lit.display.create_display = lambda *_: lit.display.NopDisplay()
-    lit.cl_arguments.parse_args = pool.parse_without_selecting
-    lit.discovery.find_tests_for_inputs = pool.discover
-    for name, function in list(vars(lit.main).items()):
-        if name.startswith("mark_") and name != "mark_excluded":  # Such as `mark_xfail`.
-            setattr(lit.main, name, pool.put_off(function))
-    lit.run.Run._execute = lambda run, deadline: pool.serve(run)
+    seams.wrap(lit.util, "killProcessAndChildrenIsSupported", lambda _: (True, ""))
+    seams.wrap(lit.display, "create_display", lambda _: lit.display.NopDisplay())
+    seams.wrap(lit.cl_arguments, "parse_args", pool.parse_without_selecting)
+    seams.wrap(lit.discovery, "find_tests_for_inputs", pool.discover)
+    for name in seams.marks():
+        seams.wrap(lit.main, name, pool.put_off)
+    seams.wrap(lit.run.Run, "_execute", lambda call: pool.serve(call["self"]))
     _hold_shard_count(setup["shard_cores"])
 
 
@@ -54,65 +54,69 @@ class _Pool:
     def __init__(self, channel: Wire, setup: Message) -> None:
         self._channel = channel
         self._setup = setup
-        self._parse_args = lit.cl_arguments.parse_args
-        self._find_tests = lit.discovery.find_tests_for_inputs
-        self._get_tests = lit.discovery.getTests
         self._options: Any = None
         self._shelf = Shelf(setup["scratch"])
+        self._temp_dir = ""
+        self.pin = Pin(setup["environment"])
         self.warnings: list[str] = []
 
-    def parse_without_selecting(self) -> Any:
+    def parse_without_selecting(self, call: Call) -> Any:
         """Only the reporter selects. `LIT_OPTS` would win over any edit of the command line."""
-        options = self._options = self._parse_args()
+        options = self._options = call.proceed()
         options.filter, options.filter_out = re.compile(""), re.compile("(?!)")
         options.filterFailed = False
         options.shard = options.max_tests = None
         return options
 
-    def discover(self, *arguments: Any) -> list[Any]:
+    def discover(self, call: Call) -> list[Any]:
         """Unless it is to list them, lit needs only a test of each config, to reach that."""
-        lit.discovery.getTests = self._shelve
+        get_tests = lit.discovery.getTests
+        seams.wrap(lit.discovery, "getTests", self._shelve)
         try:
-            self._find_tests(*arguments)
+            call.proceed()
         except SystemExit as request:
             if request.code:
                 raise
-            _refuse("a lit config called sys.exit(0), so no test ran; set config.unsupported there")
-        lit.discovery.getTests = self._get_tests
+            refuse("a lit config called sys.exit(0), so no test ran; set config.unsupported there")
+        lit.discovery.getTests = get_tests
+        # Until `serve`, only lit makes a temporary directory, which so goes with ours in any case.
+        self._temp_dir, tempfile.tempdir = tempfile.gettempdir(), self._setup["scratch"]
         self._shelf.sort()
         options = self._options
         is_listing = options.show_tests or options.show_suites or options.show_used_features
         return list(self._shelf if is_listing else self._shelf.samples)
 
-    def _shelve(self, path: str, *arguments: Any) -> tuple[Any, Iterable[Any]]:
+    def _shelve(self, call: Call) -> tuple[Any, Iterable[Any]]:
         """lit gets one test at most, so that it knows whether the path had any.
 
         It only warns of a mistyped path, so a run could go green without its tests. A path that is
         not on disk may still be good: lit maps the build tree to the source tree.
         """
+        path = call["path"]
+        where = {"item": path, "litConfig": call["litConfig"], "cache": call["testSuiteCache"]}
         is_doubtful = self._setup["test_paths_must_exist"] and not os.path.exists(path)
         suite, last = None, []
-        if not is_doubtful or lit.discovery.getTestSuite(path, *arguments[:2])[0]:
-            suite, found = self._get_tests(path, *arguments)
+        if not is_doubtful or lit.discovery.getTestSuite(**where)[0]:
+            suite, found = call.proceed()
             for test in found:
                 last = [test]
                 if not _is_a_report(test.getSourcePath()):
                     self._shelf.add(test)
         if is_doubtful and not last:
-            _refuse(f"there is no test path {path}; check its spelling")
+            refuse(f"there is no test path {path}; check its spelling")
         return suite, last
 
-    def put_off(self, mark: Callable[..., None]) -> Callable[..., None]:
+    def put_off(self, mark: Call) -> None:
         """What lit would do to all tests is done to each as it is taken off the shelf."""
-        return lambda _, *rest: self._shelf.marks.append(lambda test: mark([test], *rest))
+        self._shelf.marks.append(lambda test: mark.proceed(selected_tests=[test]))
 
     def serve(self, run: Any) -> None:
+        tempfile.tempdir = self._temp_dir
         run.workers = min(len(self._shelf), self._options.workers)
         run._increase_process_limit()
-        self._pin()
-        manifest = ManifestWriter(
-            self._shelf, run.lit_config, self._options, self._setup["scratch"]
-        )
+        for test in self._shelf.samples:  # A format may have edited a config as it found tests.
+            self.pin.restore(test.config)
+        manifest = ManifestWriter(self._shelf, run.lit_config, self._options, self._temp_dir)
         sys.stdout.flush()
         sys.stderr.flush()
         warnings.filterwarnings("ignore", r".*use of fork\(\) may lead to deadlocks")
@@ -125,21 +129,9 @@ class _Pool:
         loaded = {
             "type": "Loaded",
             "digest": manifest.digest(),
-            "warnings": list(dict.fromkeys(self.warnings)),
+            "warnings": list(dict.fromkeys(self.warnings + self.pin.warnings())),
         }
         Host(self._channel, workshop, manifest).serve(loaded)
-
-    def _pin(self) -> None:
-        """lit drops the visibility variables, and any local config may replace the environment."""
-        for config in {test.config for test in self._shelf.samples}:
-            for name, value in self._setup["environment"].items():
-                previous = config.environment.pop(name, None)
-                if value is not None:
-                    config.environment[name] = value
-                if previous not in (None, value):
-                    self.warnings.append(
-                        f"a config of '{config.name}' sets {name}, which gpushard overrides"
-                    )
 
 
 def _is_a_report(path: str) -> bool:
@@ -157,17 +149,11 @@ def _is_a_report(path: str) -> bool:
     return False
 
 
-def _refuse(message: str) -> NoReturn:
-    sys.stderr.write(f"[gpushard] error: {message}\n")
-    sys.exit(2)
-
-
 def _hold_shard_count(cores: int) -> None:
     """GoogleTest shards are named after the core count, which must not vary within a run."""
-    real_count = lit.util.usable_core_count
 
-    def usable_core_count() -> int:
-        asker = sys._getframe(1).f_globals.get("__name__")
-        return cores if asker == "lit.formats.googletest" else int(real_count())
+    def usable_core_count(call: Call) -> int:
+        asker = sys._getframe(2).f_globals.get("__name__")
+        return cores if asker == "lit.formats.googletest" else int(call.proceed())
 
-    lit.util.usable_core_count = usable_core_count
+    seams.wrap(lit.util, "usable_core_count", usable_core_count)

@@ -22,9 +22,10 @@ import lit.Test
 import lit.util
 from lit.formats.googletest import GoogleTest
 
-from . import results, test_times
+from . import results, seams, test_times
 from .display import Display
 from .late_imports import quoteattr
+from .seams import Call
 from .wire import Message, Wire
 
 _UNSTATED_WORKERS = -1
@@ -42,13 +43,14 @@ def take_over(channel: Wire, setup: Message) -> None:
     random.seed(setup["seed"])  # A restarted reporter must make the same random selection.
     os.environ["LIT_PRESERVES_TMP"] = "1"
     test_times.install(warn=None)
-    lit.util.killProcessAndChildrenIsSupported = lambda: (True, "")
-    lit.cl_arguments.parse_args = reporter.parse_args
-    lit.discovery.find_tests_for_inputs = reporter.rebuild_tests
-    lit.main.mark_xfail = lit.main.mark_unsupported = lambda *_: None  # The pools do that.
-    lit.main.mark_excluded = reporter.agree_on_selection
-    lit.run.Run._execute = lambda run, deadline: reporter.show_results(run)
-    GoogleTest.post_process_shard_results = staticmethod(reporter.expand_cases)
+    seams.wrap(lit.util, "killProcessAndChildrenIsSupported", lambda _: (True, ""))
+    seams.wrap(lit.cl_arguments, "parse_args", reporter.parse_args)
+    seams.wrap(lit.discovery, "find_tests_for_inputs", reporter.rebuild_tests)
+    for name in seams.marks():
+        seams.wrap(lit.main, name, lambda _: None)  # The pools do that.
+    seams.wrap(lit.main, "mark_excluded", reporter.agree_on_selection)
+    seams.wrap(lit.run.Run, "_execute", lambda call: reporter.show_results(call["self"]))
+    seams.wrap(GoogleTest, "post_process_shard_results", reporter.expand_cases)
     lit.main.main = reporter.main
     lit.reports.quo = lambda name: quoteattr(_NOT_IN_XML.sub("\ufffd", name))
 
@@ -78,8 +80,6 @@ class _Reporter:
         self._display = Display(channel)
         self._setup = setup
         self._lit_main = lit.main.main
-        self._lit_parse_args = lit.cl_arguments.parse_args
-        self._lit_mark_excluded = lit.main.mark_excluded
         self._options: Any = None
         self._tests: list[Any] = []
         self._shards: set[Any] = set()
@@ -104,19 +104,19 @@ class _Reporter:
         finally:
             os._exit(0)
 
-    def parse_args(self) -> Any:
-        lit.util.usable_core_count = lambda: _UNSTATED_WORKERS
-        options = self._options = self._lit_parse_args()
+    def parse_args(self, call: Call) -> Any:
+        seams.wrap(lit.util, "usable_core_count", lambda _: _UNSTATED_WORKERS)
+        options = self._options = call.proceed()
         if self._setup["has_live_view"]:
             options.useProgressBar = False
         return options
 
-    def rebuild_tests(self, lit_config: Any, *_: object) -> list[Any]:
+    def rebuild_tests(self, call: Call) -> list[Any]:
         self._display.drop_texts()  # A pool has shown whatever lit says about its command line.
         manifest = self._display.receive()["manifest"]
         for code in manifest["result_codes"]:
             results.result_code(*code)
-        lit_config.numWarnings = manifest["warnings"]
+        call["lit_config"].numWarnings = manifest["warnings"]
         # Before lit 23, this would repeat a note that a pool has shown.
         self._options.maxIndividualTestTime = None
         suites = [
@@ -138,8 +138,8 @@ class _Reporter:
                 self._shards.add(test)
         return list(self._tests)
 
-    def agree_on_selection(self, discovered: list[Any], selected: list[Any]) -> None:
-        options = self._options
+    def agree_on_selection(self, call: Call) -> None:
+        options, selected = self._options, call["selected_tests"]
         ids = {test: number for number, test in enumerate(self._tests)}
         self._display.send(
             {
@@ -156,7 +156,7 @@ class _Reporter:
         answer = self._display.receive()
         selected[:] = [self._tests[number] for number in answer["tests"]]
         options.workers = answer["workers"]
-        self._lit_mark_excluded(discovered, selected)
+        call.proceed()
 
     def show_results(self, run: Any) -> None:
         while True:
@@ -176,7 +176,8 @@ class _Reporter:
             if not self._options.reports:
                 test.result.output = ""
 
-    def expand_cases(self, selected: list[Any], discovered: list[Any]) -> tuple[Any, Any]:
+    def expand_cases(self, call: Call) -> tuple[Any, Any]:
+        selected, discovered = call["selected_tests"], call["discovered_tests"]
         expanded = self._shards.union(self._cases)
         cases = [c for test in selected if test in expanded for c in self._cases.get(test, [test])]
         return (

@@ -38,7 +38,9 @@ def _cases_of(test: Any) -> list[Any] | None:
     if test.gtest_json_file is None or not os.path.exists(test.gtest_json_file):
         return getattr(test.result, "cases", None)
     try:
-        cases: list[Any] = GoogleTest.post_process_shard_results([test], [test])[0]
+        cases: list[Any] = GoogleTest.post_process_shard_results(
+            selected_tests=[test], discovered_tests=[test]
+        )[0]
     except (RuntimeError, ValueError, KeyError) as error:
         test.result.output += f"\nThe shard's JSON report cannot be read: {error}\n"
         if not test.isFailure():

@@ -7,6 +7,8 @@ import math
 import os
 from typing import IO, Any, Callable, Iterable, Iterator
 
+from . import seams
+
 FILE_NAME = ".lit_test_times.txt"
 
 
@@ -52,7 +54,8 @@ def install(warn: Callable[[str], None] | None) -> None:
     import lit.Test
     import lit.TestTimes
 
-    lit.Test.read_test_times = lit.TestTimes.read_test_times = lambda suite, *_: read(suite, warn)
+    for module in (lit.Test, lit.TestTimes):
+        seams.wrap(module, "read_test_times", lambda call: read(call["suite"], warn))
     lit.TestTimes.open = _replacing
 
 

@@ -12,7 +12,7 @@ from typing import Any, Callable
 import lit.TestRunner
 import lit.util
 
-from . import tree
+from . import seams, tree
 
 
 class _HeldTimer:
@@ -36,7 +36,9 @@ class Timers:
         """The timeout of the test that is running. A format's other timers stay real."""
         self._running: list[_HeldTimer] = []
         lit.TestRunner.threading = lit.util.threading = self
-        lit.util.killProcessAndChildren = _kill_with_children
+        seams.wrap(
+            lit.util, "killProcessAndChildren", lambda call: _kill_with_children(call["pid"])
+        )
 
     def __getattr__(self, name: str) -> Any:
         return getattr(threading, name)

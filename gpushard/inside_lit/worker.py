@@ -19,7 +19,7 @@ import lit.Test
 import lit.TestRunner
 import lit.worker
 
-from . import manifest, results, tree
+from . import manifest, results, seams, tree
 from .commands import FaultWords, Watch, WatchedPopen, by_stem
 from .gpu_lookout import GpuLookout
 from .gpu_tools import LIT_PREFIX
@@ -93,10 +93,8 @@ class _Worker:
         self._lookout = GpuLookout(workshop.device_files, wire)
         self._has_leftovers = False
         self._digests: dict[str, str] = {}
-        self._lit_temp_paths = lit.TestRunner.getTempPaths
-        self._lit_run_script = lit.TestRunner._runShTest
-        lit.TestRunner.getTempPaths = self._temp_paths
-        lit.TestRunner._runShTest = self._run_script
+        seams.wrap(lit.TestRunner, "getTempPaths", self._temp_paths)
+        seams.wrap(lit.TestRunner, "_runShTest", self._run_script)
         subprocess.Popen = WatchedPopen  # type: ignore[misc]
 
     def serve(self) -> NoReturn:
@@ -138,7 +136,7 @@ class _Worker:
         if not (self._workshop.tools and _is_plain_shell_test(test, lit_config)):
             self._take_slot(attempt)
         self._lookout.begin(attempt.id, has_leftovers=self._has_leftovers)
-        result = lit.worker._execute(test, lit_config)
+        result = lit.worker._execute(test=test, lit_config=lit_config)
         self._lookout.end(has_passed=result.code is lit.Test.PASS and not test.xfails)
         result.elapsed = max(0.0, result.elapsed - attempt.waited_in_lit)
         watch.finish_files(everything=True)
@@ -192,9 +190,9 @@ class _Worker:
             self._digests[test.file_path] = manifest.file_digest(test.file_path)
         return self._digests[test.file_path]
 
-    def _temp_paths(self, test: Any) -> tuple[str, str]:
+    def _temp_paths(self, call: seams.Call) -> tuple[str, str]:
         """A rerun gets a `%t` of its own: an earlier attempt's files could change its result."""
-        directory, base = self._lit_temp_paths(test)
+        directory, base = call.proceed()
         attempt = self._attempt
         if attempt is None or not attempt.is_fresh:
             return directory, base
@@ -202,19 +200,24 @@ class _Worker:
         attempt.fresh_directory = fresh
         return fresh, os.path.join(fresh, os.path.relpath(base, directory))
 
-    def _run_script(self, test: Any, config: Any, external: bool, script: Any, base: str) -> Any:
+    def _run_script(self, call: seams.Call) -> Any:
         """lit calls this with the RUN lines once all substitutions are made."""
         attempt = self._attempt
         assert attempt is not None
+        test, script = call["test"], call["script"]
+        # lit 24 deletes the external shell, and so may drop this parameter.
+        external = call.get(
+            "useExternalSh", getattr(test.config.test_format, "execute_external", False)
+        )
         attempt.script = LIT_PREFIX.sub("", "\n".join(script))
         attempt.hides_failures |= may_swallow_a_failure(
             attempt.script, is_bash=external, pipefail=test.config.pipefail
         )
-        parts = script, test, external, base
+        parts = script, test, external, call["tmpBase"]
         rewritten = None if attempt.has_slot else self._share_slot(attempt, *parts)
         if rewritten is None:
-            return self._lit_run_script(test, config, external, script, base)
-        result = self._lit_run_script(test, config, external, rewritten.script, base)
+            return call.proceed()
+        result = call.proceed(script=rewritten.script)
         result.output = rewritten.restore(result.output)
         return result
 

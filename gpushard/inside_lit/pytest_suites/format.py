@@ -149,7 +149,7 @@ def _run_file(
         allowed = failures_left(record, latest.values())
         if allowed == 0 or (watch and not watch.go_on()):
             break
-        with tempfile.NamedTemporaryFile("w", prefix="pytest-cases-") as file:
+        with _temporary_file(config, "w", "pytest-cases-") as file:
             print(json.dumps(never_ran(latest)), file=file, flush=True)
             options = [f"--gpushard-only={file.name}", f"--maxfail={allowed or 0}"]
             record, ending = _run([*command, *options], root, config, timeout)
@@ -168,7 +168,7 @@ def _run(
     environment = {**os.environ, **config.environment}
     python_path = [_PLUGIN_DIRECTORY, environment.get("PYTHONPATH")]
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, python_path))
-    with tempfile.NamedTemporaryFile(prefix="pytest-record-") as file:
+    with _temporary_file(config, "w+b", "pytest-record-") as file:
         command = [*command, "-p", "gpushard_recorder", f"--gpushard-record={file.name}"]
         try:
             stdout, stderr, status = lit.util.executeCommand(
@@ -178,6 +178,12 @@ def _run(
         except lit.util.ExecuteCommandTimeoutException as expiry:
             ending = PytestExit(expiry.exitCode, expiry.out + expiry.err, expiry.msg)
         return [json.loads(line) for line in file if line.endswith(b"\n")], ending
+
+
+def _temporary_file(config: Any, mode: str, prefix: str) -> Any:
+    """Under gpushard, it goes even if this process is killed."""
+    directory = getattr(config, "gpushard_scratch", None)
+    return tempfile.NamedTemporaryFile(mode, prefix=prefix, dir=directory)
 
 
 def _account(ending: PytestExit) -> str:
