@@ -30,13 +30,13 @@ def take_over(shell_script: str) -> None:
     def substitute(test: Any, lit_config: Any) -> Any:
         if not isinstance(test.config.test_format, lit.formats.ShTest):
             test.config.test_format = PlainCommand()
-            return execute(test, lit_config)
+            return execute(test=test, lit_config=lit_config)
         source = f"{shell_script}.{os.getpid()}.test"
         with open(source, "w", encoding="utf-8") as file:
             file.write(f"RUN: {shlex.join(command).replace('%', '%%')}\n")
         test.getSourcePath = lambda: source
         test.config.unsupported, test.config.limit_to_features = False, set()
-        return execute(test, lit_config)
+        return execute(test=test, lit_config=lit_config)
 
     lit.worker._execute = substitute
 
