@@ -47,7 +47,7 @@ class Pin:
             for config, name in self._overridden
         ]
 
-    def _load(self, call: seams.Call) -> Any:
+    def _load(self, call: seams.LitCall) -> Any:
         self.restore(call["self"])
         result = call.proceed()
         self.restore(call["self"])

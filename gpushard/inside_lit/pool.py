@@ -23,7 +23,7 @@ from . import seams, test_times
 from .host import Host
 from .manifest import ManifestWriter
 from .pin import Pin
-from .seams import Call, refuse
+from .seams import LitCall, refuse
 from .shelf import Shelf
 from .wire import Message, Wire
 from .worker import Workshop
@@ -60,7 +60,7 @@ class _Pool:
         self.pin = Pin(setup["environment"])
         self.warnings: list[str] = []
 
-    def parse_without_selecting(self, call: Call) -> Any:
+    def parse_without_selecting(self, call: LitCall) -> Any:
         """Only the reporter selects. `LIT_OPTS` would win over any edit of the command line."""
         options = self._options = call.proceed()
         options.filter, options.filter_out = re.compile(""), re.compile("(?!)")
@@ -68,7 +68,7 @@ class _Pool:
         options.shard = options.max_tests = None
         return options
 
-    def discover(self, call: Call) -> list[Any]:
+    def discover(self, call: LitCall) -> list[Any]:
         """Unless it is to list them, lit needs only a test of each config, to reach that."""
         get_tests = lit.discovery.getTests
         seams.wrap(lit.discovery, "getTests", self._shelve)
@@ -86,7 +86,7 @@ class _Pool:
         is_listing = options.show_tests or options.show_suites or options.show_used_features
         return list(self._shelf if is_listing else self._shelf.samples)
 
-    def _shelve(self, call: Call) -> tuple[Any, Iterable[Any]]:
+    def _shelve(self, call: LitCall) -> tuple[Any, Iterable[Any]]:
         """lit gets one test at most, so that it knows whether the path had any.
 
         It only warns of a mistyped path, so a run could go green without its tests. A path that is
@@ -106,7 +106,7 @@ class _Pool:
             refuse(f"there is no test path {path}; check its spelling")
         return suite, last
 
-    def put_off(self, mark: Call) -> None:
+    def put_off(self, mark: LitCall) -> None:
         """What lit would do to all tests is done to each as it is taken off the shelf."""
         self._shelf.marks.append(lambda test: mark.proceed(selected_tests=[test]))
 
@@ -152,7 +152,7 @@ def _is_a_report(path: str) -> bool:
 def _hold_shard_count(cores: int) -> None:
     """GoogleTest shards are named after the core count, which must not vary within a run."""
 
-    def usable_core_count(call: Call) -> int:
+    def usable_core_count(call: LitCall) -> int:
         asker = sys._getframe(2).f_globals.get("__name__")
         return cores if asker == "lit.formats.googletest" else int(call.proceed())
 

@@ -25,7 +25,7 @@ from lit.formats.googletest import GoogleTest
 from . import results, seams, test_times
 from .display import Display
 from .late_imports import quoteattr
-from .seams import Call
+from .seams import LitCall
 from .wire import Message, Wire
 
 _UNSTATED_WORKERS = -1
@@ -104,14 +104,14 @@ class _Reporter:
         finally:
             os._exit(0)
 
-    def parse_args(self, call: Call) -> Any:
+    def parse_args(self, call: LitCall) -> Any:
         seams.wrap(lit.util, "usable_core_count", lambda _: _UNSTATED_WORKERS)
         options = self._options = call.proceed()
         if self._setup["has_live_view"]:
             options.useProgressBar = False
         return options
 
-    def rebuild_tests(self, call: Call) -> list[Any]:
+    def rebuild_tests(self, call: LitCall) -> list[Any]:
         self._display.drop_texts()  # A pool has shown whatever lit says about its command line.
         manifest = self._display.receive()["manifest"]
         for code in manifest["result_codes"]:
@@ -138,7 +138,7 @@ class _Reporter:
                 self._shards.add(test)
         return list(self._tests)
 
-    def agree_on_selection(self, call: Call) -> None:
+    def agree_on_selection(self, call: LitCall) -> None:
         options, selected = self._options, call["selected_tests"]
         ids = {test: number for number, test in enumerate(self._tests)}
         self._display.send(
@@ -176,7 +176,7 @@ class _Reporter:
             if not self._options.reports:
                 test.result.output = ""
 
-    def expand_cases(self, call: Call) -> tuple[Any, Any]:
+    def expand_cases(self, call: LitCall) -> tuple[Any, Any]:
         selected, discovered = call["selected_tests"], call["discovered_tests"]
         expanded = self._shards.union(self._cases)
         cases = [c for test in selected if test in expanded for c in self._cases.get(test, [test])]

@@ -48,7 +48,7 @@ _OTHERS = (
 )
 
 
-class Call(dict):  # type: ignore[type-arg]
+class LitCall(dict):  # type: ignore[type-arg]
     """The arguments, by name, with which lit called a wrapped function."""
 
     def __init__(self, function: Any, positional: tuple[Any, ...], named: dict[str, Any]) -> None:
@@ -63,12 +63,12 @@ class Call(dict):  # type: ignore[type-arg]
         return self._function(*first, *self._positional[len(first) :], **{**self._named, **changes})
 
 
-def wrap(owner: Any, name: str, instead: Callable[[Call], Any]) -> None:
+def wrap(owner: Any, name: str, instead: Callable[[LitCall], Any]) -> None:
     function = getattr(owner, name)
 
     @functools.wraps(function)
     def wrapper(*positional: Any, **named: Any) -> Any:
-        return instead(Call(function, positional, named))
+        return instead(LitCall(function, positional, named))
 
     setattr(owner, name, wrapper)
 

@@ -190,7 +190,7 @@ class _Worker:
             self._digests[test.file_path] = manifest.file_digest(test.file_path)
         return self._digests[test.file_path]
 
-    def _temp_paths(self, call: seams.Call) -> tuple[str, str]:
+    def _temp_paths(self, call: seams.LitCall) -> tuple[str, str]:
         """A rerun gets a `%t` of its own: an earlier attempt's files could change its result."""
         directory, base = call.proceed()
         attempt = self._attempt
@@ -200,7 +200,7 @@ class _Worker:
         attempt.fresh_directory = fresh
         return fresh, os.path.join(fresh, os.path.relpath(base, directory))
 
-    def _run_script(self, call: seams.Call) -> Any:
+    def _run_script(self, call: seams.LitCall) -> Any:
         """lit calls this with the RUN lines once all substitutions are made."""
         attempt = self._attempt
         assert attempt is not None
