@@ -18,12 +18,11 @@ class Pin:
         self._overridden: dict[tuple[Any, str], None] = {}
 
     def install(self) -> None:
-        def assign(config: Any, name: str, value: Any) -> None:
-            object.__setattr__(config, name, value)
-            if name == "environment":
-                self.restore(config)
+        def assign(config: Any, environment: dict[str, str]) -> None:
+            vars(config)["environment"] = environment
+            self.restore(config)
 
-        TestingConfig.__setattr__ = assign
+        TestingConfig.environment = property(lambda config: vars(config)["environment"], assign)
         seams.wrap(TestingConfig, "load_from_path", self._load)
 
     def apply(self, environment: MutableMapping[str, str]) -> list[str]:
