@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.lits import LIT_VERSIONS, lit_executable, lit_source
+from tests.support.lits import EVERY_LIT_VERSION, LIT_VERSIONS, lit_executable, lit_source
 from tests.support.stock import assert_same_output, assert_same_verdicts, sample_suites
 
 QUICK = (
@@ -49,7 +49,7 @@ def test_eleven_suites_in_one_run(version, python, gpushard, make_node, tmp_path
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("version", ["15.0.7", "17.0.6", "18.1.8", "23.1.8"])
+@pytest.mark.parametrize("version", EVERY_LIT_VERSION)
 def test_every_suite(version, gpushard, make_node, tmp_path, subtests):
     suites = sample_suites(gpushard, tmp_path, lit_executable(version), version)
     node = make_node(2)

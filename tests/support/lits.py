@@ -1,6 +1,7 @@
 """Other releases of lit, and LLVM's test tools: fetched on first use, then kept in `.cache/`."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,10 @@ from filelock import FileLock
 
 CACHE = Path(__file__).resolve().parents[2] / ".cache"
 LIT_VERSIONS = ("15.0.7", "18.1.8", "23.1.8")
+EVERY_LIT_VERSION = tuple(sorted((*LIT_VERSIONS, "16.0.6", "17.0.6", "19.1.7", "21.1.8", "22.1.8")))
+"""For the slow tests. Neither PyPI nor Debian has lit 20."""
+_DEBIAN_SUITES = {"19.1.7": "trixie", "21.1.8": "trixie-backports", "22.1.8": "trixie"}
+"""Where to find LLVM's source, for the releases that PyPI lacks."""
 
 
 def cached(name, fill):
@@ -37,7 +42,8 @@ def lit_executable(version, python=None):
 
     def install(venv):
         check(interpreter, "-m", "venv", venv)
-        check(venv / "bin/python", "-m", "pip", "install", "--no-deps", f"lit=={version}")
+        package = lit_source(version) if version in _DEBIAN_SUITES else f"lit=={version}"
+        check(venv / "bin/python", "-m", "pip", "install", "--no-deps", package)
 
     return cached(f"lit-{version}-venv{python or ''}", install) / "bin/lit"
 
@@ -56,11 +62,42 @@ def lit_source(version):
     """The unpacked source distribution, with `lit/` and `tests/`. Copy what you want to run."""
 
     def download(directory):
+        if version in _DEBIAN_SUITES:
+            download_llvm(directory, version, ["utils/lit"])
+            (directory / "llvm/utils/lit").rename(directory / f"lit-{version}")
+            return
         pip = (sys.executable, "-m", "pip", "download", "--no-deps", "--no-binary", "lit")
         check(*pip, "--dest", directory, f"lit=={version}")
         check("tar", "-xf", directory / f"lit-{version}.tar.gz", "-C", directory)
 
     return cached(f"lit-{version}-source", download) / f"lit-{version}"
+
+
+def download_llvm(directory, version, paths):
+    """Unpacks these paths of `llvm/`. apt gets its own lists, so the machine's stay as they are."""
+    sources = Path("/etc/apt/sources.list.d/debian.sources")
+    if not sources.exists():
+        pytest.skip(f"needs Debian, for the source of LLVM {version}")
+    archive_only = sources.read_text().partition("\n\n")[0]
+    for name in ("parts", "lists/partial"):
+        (directory / name).mkdir(parents=True)
+    (directory / "parts/debian.sources").write_text(
+        re.sub(r"(?m)^(Types|Suites):.*\n?", "", archive_only)
+        + f"\nTypes: deb-src\nSuites: {_DEBIAN_SUITES[version]}\n"
+    )
+    settings = {
+        "Dir::Etc::SourceList": "/dev/null",
+        "Dir::Etc::SourceParts": directory / "parts",
+        "Dir::State::Lists": directory / "lists",
+        "Dir::Cache": directory,
+    }
+    apt = ("env", "-C", directory, "apt-get", *(f"-o{k}={v}" for k, v in settings.items()))
+    check(*apt, "update")
+    check(*apt, "source", "--download-only", f"llvm-toolchain-{version.partition('.')[0]}")
+    (archive,) = directory.glob("*.orig.tar.xz")
+    members = ("--wildcards", "--no-wildcards-match-slash", *(f"*/llvm/{path}" for path in paths))
+    check("tar", "-xf", archive, "-C", directory, "--strip-components=1", *members)
+    archive.unlink()
 
 
 def llvm_tools_dir():

@@ -5,7 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from tests.support.lits import cached, check, require_debian_package
+from tests.support.lits import cached, download_llvm, require_debian_package
 
 SUITES = ("Transforms/SROA", "Transforms/GVN", "Assembler", "FileCheck")
 _INSTALLED = Path("/usr/lib/llvm-19")
@@ -27,7 +27,8 @@ def write_llvm_tree(checkout):
     """Writes `llvm/` and `build/`, filling in the two templates as CMake would."""
     require_debian_package("llvm-19", "llvm-19-tools")
     source, build = checkout / "llvm", checkout / "build"
-    shutil.copytree(cached("llvm-19-source", _download) / "llvm", source, symlinks=True)
+    fetched = cached("llvm-19-source", lambda into: download_llvm(into, "19.1.7", _WANTED))
+    shutil.copytree(fetched / "llvm", source, symlinks=True)
     values = {
         "LIT_SITE_CFG_IN_HEADER": _PATH_FUNCTION,
         "LLVM_LIT_CONFIG_MAP": (
@@ -59,27 +60,3 @@ def _fill(template, path, values):
     text = re.sub(r"@\w+@", "", re.sub(r"= @\w+@", "= 0", text))
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text)
-
-
-def _download(directory):
-    """apt gets its own lists here, so that the machine's stay as they are."""
-    sources = "\n".join(
-        re.sub(r"^(Types: )?deb ?(?!-)", r"\1deb-src ", path.read_text(), flags=re.MULTILINE)
-        for path in Path("/etc/apt/sources.list.d").glob("debian.sources")
-    )
-    for name in ("parts", "lists/partial"):
-        (directory / name).mkdir(parents=True)
-    (directory / "parts/debian.sources").write_text(sources)
-    settings = {
-        "Dir::Etc::SourceList": "/dev/null",
-        "Dir::Etc::SourceParts": directory / "parts",
-        "Dir::State::Lists": directory / "lists",
-        "Dir::Cache": directory,
-    }
-    apt = ("env", "-C", directory, "apt-get", *(f"-o{k}={v}" for k, v in settings.items()))
-    check(*apt, "update")
-    check(*apt, "source", "--download-only", "llvm-toolchain-19")
-    (archive,) = directory.glob("*.orig.tar.xz")
-    members = ("--wildcards", *(f"*/llvm/{path}" for path in _WANTED))
-    check("tar", "-xf", archive, "-C", directory, "--strip-components=1", *members)
-    archive.unlink()
