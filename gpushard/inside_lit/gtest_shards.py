@@ -22,7 +22,7 @@ import lit.util
 from lit.formats.googletest import GoogleTest
 
 from . import manifest
-from .commands import Watch
+from .command_watch import Watch
 from .gtest_output import CaseRun, names_in, runs_in
 
 _FILTER_CHARACTERS = 100_000

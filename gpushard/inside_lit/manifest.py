@@ -8,7 +8,7 @@ import os
 import sys
 from typing import TYPE_CHECKING, Any, Callable, Iterator
 
-from . import test_times
+from . import times_file
 from .paths import path_normaliser
 from .wire import Message, encode
 
@@ -79,7 +79,7 @@ class ManifestWriter:
 
     def _entries(self) -> Iterator[list[object]]:
         numbers = {suite: number for number, suite in enumerate(self._suites)}
-        times = {suite: test_times.read(suite) for suite in self._suites}
+        times = {suite: times_file.read(suite) for suite in self._suites}
         for position, test in enumerate(self._shelf):
             stated = -test.previous_elapsed if test.previous_failure else test.previous_elapsed
             yield [

@@ -19,7 +19,7 @@ import lit.run
 import lit.TestingConfig
 import lit.util
 
-from . import seams, test_times
+from . import seams, times_file
 from .host import Host
 from .manifest import ManifestWriter
 from .pin import Pin
@@ -39,7 +39,7 @@ def take_over(channel: Wire, setup: Message) -> None:
     pool.pin.apply(os.environ)
     pool.pin.install()
     lit.TestingConfig.TestingConfig.gpushard_scratch = setup["scratch"]  # For `Pytest()`.
-    test_times.install(pool.warnings.append)
+    times_file.install(pool.warnings.append)
     seams.wrap(lit.util, "killProcessAndChildrenIsSupported", lambda _: (True, ""))
     seams.wrap(lit.display, "create_display", lambda _: lit.display.NopDisplay())
     seams.wrap(lit.cl_arguments, "parse_args", pool.parse_without_selecting)

@@ -22,7 +22,7 @@ import lit.Test
 import lit.util
 from lit.formats.googletest import GoogleTest
 
-from . import results, seams, test_times
+from . import results, seams, times_file
 from .display import Display
 from .late_imports import quoteattr
 from .seams import LitCall
@@ -42,7 +42,7 @@ def take_over(channel: Wire, setup: Message) -> None:
     reporter = _Reporter(channel, setup)
     random.seed(setup["seed"])  # A restarted reporter must make the same random selection.
     os.environ["LIT_PRESERVES_TMP"] = "1"
-    test_times.install(warn=None)
+    times_file.install(warn=None)
     seams.wrap(lit.util, "killProcessAndChildrenIsSupported", lambda _: (True, ""))
     seams.wrap(lit.cl_arguments, "parse_args", reporter.parse_args)
     seams.wrap(lit.discovery, "find_tests_for_inputs", reporter.rebuild_tests)

@@ -20,7 +20,7 @@ import lit.TestRunner
 import lit.worker
 
 from . import manifest, results, seams, tree
-from .commands import FaultWords, Watch, WatchedPopen, by_stem
+from .command_watch import FaultWords, Watch, WatchedPopen, by_stem
 from .gpu_lookout import GpuLookout
 from .gpu_tools import LIT_PREFIX
 from .gtest_shards import ShardAttempt, is_stock_shard, leave_out

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from gpushard.inside_lit import test_times
+from gpushard.inside_lit import times_file
 from gpushard.model.errors import InputError
 from gpushard.model.history import ANY_SUITE, History, SuiteHistory
 from gpushard.model.past import FAILED, PastRun
@@ -65,7 +65,7 @@ def read_history_file(path: Path, warn: Warn) -> History:
             warn(f"going on without --history: {path} is not whole JSON ({error}); {_WAY_OUT}")
             return {}
     else:
-        times, damaged = test_times.parse(text.splitlines())
+        times, damaged = times_file.parse(text.splitlines())
         history = _gather(_Row(ANY_SUITE, name, abs(s), s < 0) for name, s in times.items())
     if not history:
         warn(f"going on without --history: {path} holds no duration; {_WAY_OUT}")

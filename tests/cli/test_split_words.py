@@ -5,9 +5,7 @@ import pytest
 from gpushard.cli.options import split_words
 
 
-@pytest.mark.parametrize(
-    "text", [r"--filter=conv\d+ -v", r"--filter a\.b\(c\)", "-Dx=d\\"]
-)
+@pytest.mark.parametrize("text", [r"--filter=conv\d+ -v", r"--filter a\.b\(c\)", "-Dx=d\\"])
 def test_a_backslash_stays_as_under_rocmlirs_driver(text):
     assert split_words(text, "--lit-args") == text.split()
 
