@@ -14,17 +14,23 @@ _STEP = (
     "--overlap",  # even where the shell that runs us is a step and holds them.
     "--cpu-bind=none",
     "--mpi=none",
+    "--export=ALL",  # Or `sbatch --export=NONE` would strip the step's environment too.
 )
 
 # srun reads these as options. They describe the job's own tasks, and would give a step only a part
-# of its node, or ask for more than one node has. The masks are those of the node that we are on.
+# of its node, or ask for more than one node has, or take the agent's streams away. The masks are
+# those of the node that we are on.
 _NOT_FOR_A_STEP = re.compile(
     r"(SLURM|SRUN)_(NTASKS.*|NPROCS|CPUS_PER_(TASK|GPU)|TRES_(PER_TASK|BIND)|[CG]PU_BIND.*"
-    r"|GRES|GPUS|GPUS_PER_.*|DISTRIBUTION|EXACT|EXCLUSIVE|LABELIO|STD(IN|OUT|ERR)MODE)"
+    r"|GRES|GPUS|GPUS_PER_.*|DISTRIBUTION|EXACT|EXCLUSIVE|LABELIO"
+    r"|STD(IN|OUT|ERR)MODE|INPUT|OUTPUT|ERROR|LABEL|EXPORT_ENV)"
     r"|(ROCR|HIP|CUDA)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
 )
 _SHARE = re.compile(r"^\s+Nodes=(\S+) CPU_IDs=\S+(?:.* GRES=(\S*))?", re.MULTILINE)
-_GPU_COUNT = re.compile(r"(?:^|,)(?:gres[:/])?gpu(?::[^:,]+?)?:([0-9]+)(?=[(,]|$)")
+# Such as gpu:2(IDX:5,7), gpu:TYPE:2(IDX:0-1) or, with no device files, gpu:TYPE(CNT:2).
+_GPU_COUNT = re.compile(
+    r"(?:^|,)(?:gres[:/])?gpu(?::[^:,()]+|:\(null\))??(?:[:=]|\(CNT:)(\d+)(?=[(),]|$)"
+)
 _SCONTROL_SECONDS = 60
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from gpushard.node.slurm import read_shares
+from gpushard.node.slurm import read_shares, step_environment
 from tests.support.cluster import (
     assert_each_passed_once,
     incidents,
@@ -114,9 +114,13 @@ def test_a_node_dies_midway(nodes, make_suite, gpushard, tmp_path):
 def test_uneven_nodes_and_a_supervisor_that_is_killed(nodes, make_suite, gpushard, tmp_path):
     suite = shared_suite(make_suite)
     suite.add_many(5, "%gpu --endless")
-    program = under_salloc("--nodes=2 --gpus=5", '"$@"; until [ -e over ]; do sleep 0.1; done')
+    job = 'SLURM_EXPORT_ENV=NONE SLURM_STDOUTMODE=none "$@"; until [ -e over ]; do sleep 0.1; done'
+    program = under_salloc("--nodes=2 --gpus=5", job)
     running = gpushard.start_run("--slurm", "--jobs-per-gpu=1", suite, program=program)
     assert wait_until(lambda: sorted(len(node.record().running) for node in nodes) == [2, 3])
+    assert all(
+        "SLURM_CONF" in p.environ() and "PATH" in p.environ() for p in below(running, "agent")
+    )
     assert below(running, "agent")
     next(p for p in below(running, str(suite.path)) if p.name() == "gpushard").kill()
     assert wait_until(lambda: not below(running, "agent"), 4), "the job goes on; its steps must not"
@@ -155,3 +159,29 @@ JobId=13 ArrayJobId=12 ArrayTaskId=2 JobName=other
      Nodes=another CPU_IDs=0 Mem=1 GRES=gpu:1(IDX:0)
 """
     assert read_shares(details, "12") == {"a[01-02]": 8, "b": 3, "c": 0}
+
+
+@pytest.mark.parametrize(
+    ("resources", "gpus"),
+    [
+        ("gpu:2(IDX:5,7)", 2),
+        ("gpu:3(IDX:0,2-3),shard:8(0/4,4/4)", 3),
+        ("gpu:a100_1g.5gb:2(IDX:1,6)", 2),
+        ("gpu:(null):2(IDX:4,6)", 2),
+        ("gpu(CNT:2)", 2),
+        ("gpu:mi210(CNT:4),gpu_mem(CNT:64)", 4),
+        ("gres/gpu:4", 4),
+        ("mps:100(IDX:3)", 0),
+    ],
+)
+def test_gpus_are_counted_not_their_indices(resources, gpus):
+    assert read_shares(f"JobId=1 \n  Nodes=a CPU_IDs=0,2 Mem=1 GRES={resources}\n", "1") == {
+        "a": gpus
+    }
+
+
+def test_nothing_takes_the_agents_streams_away():
+    names = "SRUN_INPUT SRUN_OUTPUT SRUN_ERROR SLURM_STDINMODE SLURM_STDERRMODE SLURM_LABELIO"
+    assert step_environment(dict.fromkeys([*names.split(), "SLURM_JOB_ID"], "1")) == {
+        "SLURM_JOB_ID": "1"
+    }
