@@ -7,6 +7,7 @@ from typing import IO
 
 from gpushard.tools.triage.evidence import Evidence
 from gpushard.tools.triage.lines import LogLines
+from gpushard.tools.triage.prefixes import without_prefixes
 from gpushard.tools.triage.pytest_lines import DURATION
 from gpushard.tools.triage.reader import MARKERS, Reader
 
@@ -15,8 +16,8 @@ def read_log(stream: IO[bytes]) -> Evidence:
     """Reads a log once, plain or gzipped, in bounded memory."""
     reader = Reader()
     lines = LogLines(stream, MARKERS, DURATION)
-    for number, text in lines:
-        reader.read(number, text)
+    for line in without_prefixes(lines):
+        reader.read(line)
     reader.finish()
     reader.evidence.damaged = lines.damaged
     return reader.evidence

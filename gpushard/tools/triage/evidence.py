@@ -148,6 +148,8 @@ class Evidence:
     """Of the runs past MOST_RUNS."""
     failures: dict[str, Failure] = field(default_factory=dict)
     faults: list[LoggedFault] = field(default_factory=list)
+    late_fault: LoggedFault | None = None
+    """One that aborted some other program, after every run so far had ended."""
     signs: dict[Sign, str] = field(default_factory=dict)
     """Each with the first line that showed it."""
     statuses: list[int] = field(default_factory=list)

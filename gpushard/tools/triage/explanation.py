@@ -214,6 +214,9 @@ def _no_deciding_run(evidence: Evidence) -> Story:
         return Story(f"{counted(missing, 'shard')} of the driver printed no result.", whole_log)
     if evidence.shards_failed:
         return Story("The driver reports a failed shard, but its output shows no cause.", whole_log)
+    if late := evidence.late_fault:
+        steps = [f"Look at the step that printed line {late.line:,}, and at {_KERNEL_LOG}."]
+        return Story(f"The tests ended, and then a {fault_name(late)} hit another step.", steps)
     if evidence.runs:
         return Story("The log is too damaged or too long to show what decided it.", whole_log)
     if fault := next((fault for fault in evidence.faults if fault.on_the_device), None):

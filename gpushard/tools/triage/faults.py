@@ -89,6 +89,14 @@ class FaultGroups:
                 run.last_fault, run.counter_at_fault = event, run.counter
         return event
 
+    def read_late(self, line: LogLine) -> None:
+        """Of a line that follows the runs. A dump of the kernel's log may show faults long past."""
+        event = self.read(line, None, in_a_test=False)
+        aborts = event and (event.on_the_device or event.kind == "memory-fault")
+        is_new = aborts and parse_program_fault(line.text)
+        if event and is_new and is_weightier(event, self._evidence.late_fault):
+            self._evidence.late_fault = event
+
     def _event_of(self, report: LoggedFault) -> LoggedFault:
         """The event that a report belongs to: one of its kind, on its node, shortly before."""
         for key in ((report.kind, report.node), (report.kind, None)):

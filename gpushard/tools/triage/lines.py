@@ -14,8 +14,11 @@ _LONGEST_LINE = 4000
 _KEPT_AT_EACH_END = 1000
 _KEPT_AROUND_MARKER = 400
 
-# A Jenkins console note hides its payload between the two escapes; any other escape is only style.
-_ESCAPE = re.compile(r"\x1b\[8m[^\x1b\n]*\x1b\[0m|\x1b\[[0-9;?]{0,40}[A-Za-z]|\x1b\(B")
+# Concealed text, as in a Jenkins console note; then ECMA-48's strings, sequences and short escapes.
+_ESCAPE = re.compile(
+    r"\x1b(?:\[8m[^\x1b\n]*\x1b\[0m|[\]_PX^][^\x07\x1b\n]*(?:\x07|\x1b\\)"
+    r"|\[[0-?]{0,40}[ -/]?[@-~]|[ -/]?[0-~])"
+)
 _RETURNS = re.compile(r"\r+\n?")
 _DEBRIS = ("\ufffd", "\ufeff", "\0")
 

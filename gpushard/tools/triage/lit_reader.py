@@ -78,9 +78,8 @@ class LitReader:
             redrawn = cursor and cursor.run.hides_passes and cursor.run.total == int(header[1])
             if cursor and redrawn and not cursor.run.summary:
                 return True
-            own = cursor and cursor.run.tags == line.tags
-            if not cursor or not own or cursor.run.has_header or cursor.run.started:
-                cursor = self._runs.begin_run(line, line.tags)
+            if not cursor or cursor.run.has_header or cursor.run.started:
+                cursor = self._runs.begin_run(line)
             cursor.run.has_header = True
             cursor.run.total = cursor.run.total if cursor.run.announced else int(header[1])
         elif banner := _BANNER.search(line.text):

@@ -224,7 +224,7 @@ class PytestSession:
             report.name = (crashed[2] or "")[:LONGEST_TEXT]
             self._note_crash(report, crashed[1])
         # A traceback indents the source that it quotes.
-        elif not (line.prefixes.endswith("   ") or lines.QUOTED_CODE.match(text)):
+        elif not (line.is_indented or lines.QUOTED_CODE.match(text)):
             if report and (error := lines.ERROR_TEXT.match(text)):
                 _note_error(report, error[1])
             elif report and not report.file and (location := lines.LOCATION.match(text)):

@@ -4,7 +4,7 @@ from gpushard.tools.triage import pytest_lines, surroundings
 from gpushard.tools.triage.evidence import Evidence, LoggedRun, Sign
 from gpushard.tools.triage.faults import FAULT_MARKERS
 from gpushard.tools.triage.lit_reader import LIT_MARKERS, LitReader
-from gpushard.tools.triage.prefixes import LogLine, split_prefixes
+from gpushard.tools.triage.prefixes import LogLine
 from gpushard.tools.triage.pytest_session import PytestSession, is_listed
 from gpushard.tools.triage.runs import Cursor, OpenRuns
 from gpushard.tools.triage.verdict import run_verdict
@@ -33,8 +33,7 @@ class Reader:
         for session in self._runs.sessions.values():
             session.finish()
 
-    def read(self, number: int, raw: str) -> None:
-        line = split_prefixes(number, raw)
+    def read(self, line: LogLine) -> None:
         source = self._runs.source(line.tags)
         cursor, session = self._runs.cursors.get(source), self._runs.sessions.get(source)
         if session and session.in_reports:
@@ -57,6 +56,8 @@ class Reader:
                 cursor.run.broken_pipes = True
             if session and not session.ended and _is_later(session.run, cursor):
                 session.read_fault(line)
+            elif self._runs.have_ended:
+                self._runs.faults.read_late(line)
             else:
                 self._lit.read_fault(line, cursor)
 
@@ -74,8 +75,8 @@ class Reader:
         if cursor and _awaits_pytest(cursor.run):
             run = cursor.run
         else:
-            tags = line.tags if pytest_lines.HEADER.match(text) else self._runs.source(line.tags)
-            self._runs.add_run(run := LoggedRun(tags, line.depth, line.number))
+            run = LoggedRun(self._runs.source(line.tags), line.depth, line.number)
+            self._runs.add_run(run)
         return self._runs.begin_session(run).read(line)
 
     def _read_crash(self, line: LogLine) -> bool:
@@ -102,14 +103,14 @@ class Reader:
             return True
         if speaker != surroundings.GPUSHARD_TAG:
             return False
-        cursor = self._runs.cursor_at(line.tags[:-1])
+        cursor = self._runs.cursor_at(line.tags)
         if cursor and cursor.in_output and not cursor.run.by_gpushard:
             return False
-        session = self._runs.sessions.get(self._runs.source(line.tags[:-1]))
+        session = self._runs.sessions.get(self._runs.source(line.tags))
         if session and _is_later(session.run, cursor) and _is_gpushards(session.run, line):
             cursor = self._runs.cursors[session.run.tags] = Cursor(session.run)
         elif cursor is None or _is_another_gpushard_run(cursor.run, line):
-            cursor = self._runs.begin_run(line, line.tags[:-1])
+            cursor = self._runs.begin_run(line)
         surroundings.read_gpushard_line(self.evidence, cursor.run, line)
         if _runner_named(line) == "pytest" and not cursor.run.pytest:
             self._runs.begin_session(cursor.run)

@@ -7,6 +7,7 @@ from gpushard.tools.triage.evidence import MOST_RUNS, Evidence, LoggedRun
 from gpushard.tools.triage.faults import FaultGroups
 from gpushard.tools.triage.prefixes import LogLine
 from gpushard.tools.triage.pytest_session import PytestSession
+from gpushard.tools.triage.speakers import Speaker
 from gpushard.tools.triage.verdict import run_verdict
 
 SHARD_TAG = re.compile(r"GPU \d{1,4}")
@@ -34,19 +35,21 @@ class OpenRuns:
         # Apart from the cursors, since either runner may print in the middle of the other's run.
         self.sessions: dict[tuple[str, ...], PytestSession] = {}
 
+    @property
+    def have_ended(self) -> bool:
+        runs = self.evidence.runs
+        endings = (run.last_word if run.by_gpushard else run.summary for run in reversed(runs))
+        return bool(runs) and all(endings)
+
     def cursor_at(self, tags: tuple[str, ...]) -> Cursor | None:
         return self.cursors.get(self.source(tags))
 
     def source(self, tags: tuple[str, ...]) -> tuple[str, ...]:
-        """The tags of a shard or a branch. Those that never opened a run belong to the text."""
-        while tags and not (
-            tags in self.cursors or tags in self.sessions or SHARD_TAG.fullmatch(tags[-1])
-        ):
-            tags = tags[:-1]
-        return tags
+        """The tags of a shard or a branch, without those of gpushard and the driver."""
+        return tuple(tag for tag in tags if isinstance(tag, Speaker) or SHARD_TAG.fullmatch(tag))
 
-    def begin_run(self, line: LogLine, tags: tuple[str, ...] | None = None) -> Cursor:
-        tags = self.source(line.tags) if tags is None else tags
+    def begin_run(self, line: LogLine) -> Cursor:
+        tags = self.source(line.tags)
         cursor = self.cursors[tags] = Cursor(LoggedRun(tags, line.depth, line.number))
         self.add_run(cursor.run)
         return cursor

@@ -139,6 +139,11 @@ def log_verdict(evidence: Evidence) -> str | None:
     verdicts = {*map(run_verdict, evidence.runs), *evidence.verdicts_left_out}
     if missing_shards(evidence) or (evidence.shards_failed and verdicts <= {"passed"}):
         verdicts.add("interrupted")
+    if late := evidence.late_fault:
+        if late.on_the_device:
+            verdicts.add("infrastructure")
+        elif all(run.line < late.line for run in evidence.runs):
+            verdicts.add(None)
     if not evidence.runs:
         if any(fault.on_the_device for fault in evidence.faults):
             verdicts.add("infrastructure")

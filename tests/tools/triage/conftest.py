@@ -1,4 +1,4 @@
-"""Console logs that stock lit really printed, and a way to ask triage about one."""
+"""Console logs that stock lit and pytest really printed, and a way to ask triage about one."""
 
 import json
 import os
@@ -12,6 +12,7 @@ import pytest
 from click.testing import CliRunner
 
 from gpushard.cli.triage import command
+from gpushard.simulator.node import SimulatedNode
 from tests.support.waiting import wait_until
 
 HANG = "HW Exception by GPU node-2 (Agent handle: 0x1c9aac0) reason :GPU Hang"
@@ -59,6 +60,56 @@ SCENARIOS = {
 }
 SIGNALS = {"abort": signal.SIGUSR1, "interrupt": signal.SIGINT}
 
+PYTEST_SUITE = """
+import os, resource, subprocess, sys, time
+import pytest
+
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+BUG, NODE = os.environ["BUG"], os.environ["NODE"]
+ERRORS = {"sticky": "HIP error: an illegal memory access was encountered", "odd": "context lost"}
+spoiled = []
+
+@pytest.fixture
+def device():
+    if spoiled:
+        raise RuntimeError(ERRORS[BUG])
+
+def test_a():
+    pass
+
+class TestB:
+    @pytest.mark.parametrize("shape", ["1 - 2.hipErrorOutOfMemory"])
+    def test_b(self, shape):
+        assert BUG != "fail"
+        if BUG in ERRORS:
+            spoiled.append(True)
+            raise RuntimeError(ERRORS[BUG])
+        if BUG == "interrupt":
+            raise KeyboardInterrupt
+        if BUG == "nested":
+            options = {"env": {**os.environ, "BUG": "sticky"}, "check": True}
+            print("FAIL: inner :: x.test (1 of 4)\\n[gpushard] passed", flush=True)
+            subprocess.run([sys.executable, "-m", "pytest", "--tb=no"], **options)
+        if BUG == "abort":
+            os.abort()
+        if BUG == "hang":
+            sys.path.append(f"{NODE}/lib")
+            import simulated_hip
+            simulated_hip.init()
+            subprocess.run([f"{NODE}/bin/mlir-runner", "--hang"], capture_output=True)
+            time.sleep(60)
+
+def test_c(device):
+    pass
+
+def test_d():
+    if spoiled:
+        raise RuntimeError(ERRORS[BUG])
+
+def test_e(device):
+    pass
+"""
+
 
 def is_asleep(pid):
     threads = Path(f"/proc/{pid}/task").glob("*/stat")
@@ -95,6 +146,33 @@ def run_lit(suite, scenario):
 @pytest.fixture(scope="session")
 def lit_log(tmp_path_factory):
     return cache(lambda scenario: run_lit(tmp_path_factory.mktemp("suite"), scenario))
+
+
+def run_pytest(directory, scenario):
+    bug, *arguments = scenario.split()
+    (directory / "test_x.py").write_text(PYTEST_SUITE)
+    if bug == "import":
+        (directory / "test_y.py").write_text("import absent")
+    with SimulatedNode(directory / ".node", 1) as node:
+        return subprocess.run(
+            [sys.executable, "-m", "pytest", "--assert=plain", *arguments],
+            cwd=directory,
+            env={
+                "PATH": os.environ["PATH"],
+                "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+                "BUG": bug,
+                "NODE": str(node.root),
+            },
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            timeout=60,
+        ).stdout
+
+
+@pytest.fixture(scope="session", name="pytest_log")  # Here, pytest_* would be a hook.
+def log_of_pytest(tmp_path_factory):
+    return cache(lambda scenario: run_pytest(tmp_path_factory.mktemp("suite"), scenario))
 
 
 @pytest.fixture

@@ -1,64 +1,9 @@
 """Logs that pytest and pytest-xdist really printed."""
 
-import os
-import subprocess
-import sys
-from functools import cache
-
 import pytest
 
-from gpushard.simulator.node import SimulatedNode
 from tests.tools.triage.shapes import SHAPES, TAGGED_SHAPES, each_line, facts
 
-SUITE = """
-import os, resource, subprocess, sys, time
-import pytest
-
-resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-BUG, NODE = os.environ["BUG"], os.environ["NODE"]
-ERRORS = {"sticky": "HIP error: an illegal memory access was encountered", "odd": "context lost"}
-spoiled = []
-
-@pytest.fixture
-def device():
-    if spoiled:
-        raise RuntimeError(ERRORS[BUG])
-
-def test_a():
-    pass
-
-class TestB:
-    @pytest.mark.parametrize("shape", ["1 - 2.hipErrorOutOfMemory"])
-    def test_b(self, shape):
-        assert BUG != "fail"
-        if BUG in ERRORS:
-            spoiled.append(True)
-            raise RuntimeError(ERRORS[BUG])
-        if BUG == "interrupt":
-            raise KeyboardInterrupt
-        if BUG == "nested":
-            options = {"env": {**os.environ, "BUG": "sticky"}, "check": True}
-            print("FAIL: inner :: x.test (1 of 4)\\n[gpushard] passed", flush=True)
-            subprocess.run([sys.executable, "-m", "pytest", "--tb=no"], **options)
-        if BUG == "abort":
-            os.abort()
-        if BUG == "hang":
-            sys.path.append(f"{NODE}/lib")
-            import simulated_hip
-            simulated_hip.init()
-            subprocess.run([f"{NODE}/bin/mlir-runner", "--hang"], capture_output=True)
-            time.sleep(60)
-
-def test_c(device):
-    pass
-
-def test_d():
-    if spoiled:
-        raise RuntimeError(ERRORS[BUG])
-
-def test_e(device):
-    pass
-"""
 B = "test_x.py::TestB::test_b[1 - 2.hipErrorOutOfMemory]"
 C, D, E = (f"test_x.py::test_{name}" for name in "cde")
 HANG, MEMORY_FAULT = [("hang", 2)], [("memory-fault", None)]
@@ -83,33 +28,6 @@ EXPECTED = {
     f"hang -sv {XDIST}": ("failed", 5, 5, [B], HANG),
     f"abort {XDIST} --max-worker-restart=0": ("failed", 2, 5, [B], []),
 }
-
-
-def run_pytest(directory, scenario):
-    bug, *arguments = scenario.split()
-    (directory / "test_x.py").write_text(SUITE)
-    if bug == "import":
-        (directory / "test_y.py").write_text("import absent")
-    with SimulatedNode(directory / ".node", 1) as node:
-        return subprocess.run(
-            [sys.executable, "-m", "pytest", "--assert=plain", *arguments],
-            cwd=directory,
-            env={
-                "PATH": os.environ["PATH"],
-                "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
-                "BUG": bug,
-                "NODE": str(node.root),
-            },
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            timeout=60,
-        ).stdout
-
-
-@pytest.fixture(scope="session")
-def pytest_log(tmp_path_factory):
-    return cache(lambda scenario: run_pytest(tmp_path_factory.mktemp("suite"), scenario))
 
 
 @pytest.mark.parametrize("scenario", EXPECTED)
