@@ -23,6 +23,12 @@ def pools_of(node: NodeReady, pin: PinMode) -> list[GpuKey]:
     return [GpuKey(node.node, gpu.index) for gpu in node.gpus]
 
 
+def exclusive_pools(node: NodeReady, pin: PinMode) -> set[GpuKey]:
+    """Those with a card that takes one process at a time."""
+    indices = (UNPINNED if pin is PinMode.NONE else gpu.index for gpu in node.gpus if gpu.exclusive)
+    return {GpuKey(node.node, index) for index in indices}
+
+
 def allot(
     settings: Settings, nodes: Mapping[int, NodeReady], lit_workers: int | None = None
 ) -> Allotment:
@@ -57,11 +63,13 @@ def _allot_node(
             pools
         )
 
+    exclusive = exclusive_pools(node, settings.gpus.pin)
+    slots = _one_where(exclusive, pools, slots)
     caps = [cap for cap in (jobs.max_total, lit_total) if cap is not None]
     cap = min(caps, default=node.cpus)
     if settings.gpu_tools:
         affordable = max(sum(slots), node.memory_bytes // _BYTES_PER_EXTRA_WORKER)
-        workers = _split(cap if caps else min(cap, affordable), pools)
+        workers = _one_where(exclusive, pools, _split(cap if caps else min(cap, affordable), pools))
     else:
         workers = list(map(min, slots, _split(cap, pools)))
 
@@ -71,6 +79,10 @@ def _allot_node(
         note = f"{sum(slots)} jobs are capped at {sum(workers)} by {cause}"
     shares = zip(pools, workers, map(min, slots, workers), strict=True)
     return [Capacity(*share) for share in shares], note
+
+
+def _one_where(exclusive: set[GpuKey], pools: Sequence[GpuKey], counts: list[int]) -> list[int]:
+    return [1 if pool in exclusive else count for pool, count in zip(pools, counts, strict=True)]
 
 
 def _split(total: int, pools: Sequence[GpuKey]) -> list[int]:

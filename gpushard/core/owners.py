@@ -11,7 +11,7 @@ from gpushard.core.blame.faults import Faults
 from gpushard.core.blame.incidents import Incidents
 from gpushard.core.blame.ledger import Ledger
 from gpushard.core.blame.trials import Trials
-from gpushard.core.capacity import pools_of
+from gpushard.core.capacity import exclusive_pools, pools_of
 from gpushard.core.tally import Tally
 from gpushard.core.work.neighbours import Neighbours
 from gpushard.core.work.pools import Pools
@@ -33,6 +33,7 @@ class Owners:
         spares = [[GpuKey(node.node, index) for index in node.spares] for node in nodes.values()]
         in_turn = [card for cards in zip_longest(*spares) for card in cards if card in has_gpu]
         self.policy = policy
+        exclusive = {card for n in nodes.values() for card in exclusive_pools(n, pin)}
         self.hives = {GpuKey(n.node, gpu.index): gpu.hive for n in nodes.values() for gpu in n.gpus}
         agenda = self.agenda = Agenda()
         neighbours = self.neighbours = Neighbours(agenda)
@@ -42,7 +43,7 @@ class Owners:
         pools = self.pools = Pools(agenda, policy, has_gpu)
         tally = self.tally = Tally(agenda, policy)
         controls = self.controls = Controls()
-        checks = self.checks = Checks(agenda, policy, slots, controls, has_gpu)
+        checks = self.checks = Checks(agenda, policy, slots, controls, has_gpu, exclusive)
         ledger = self.ledger = Ledger(agenda, policy, queue, slots, controls, checks)
         incidents = self.incidents = Incidents(agenda, earlier_incidents)
         trials = self.trials = Trials(agenda, queue, slots, controls, incidents, tally)

@@ -70,6 +70,8 @@ class Scheduler:
         elsewhere = {trial.test for trial in core.trials.open}.union(core.slots.unsettled_tests)
         placed = len(core.queue) + sum(map(core.tally.is_left, elsewhere))
         assert placed == core.tally.left, "a test is lost, or in two places"
+        taken = [c for a in core.slots.running for c in a.cards if core.checks.is_exclusive(c)]
+        assert len(taken) == len(set(taken)), "two processes are on an exclusive card"
         is_paused = any(map(core.neighbours.is_their_turn, core.neighbours.nodes))
         assert core.slots.running or is_paused or self.wake_at < inf, (
             "nothing runs, and no timer is set"
@@ -188,7 +190,10 @@ class Scheduler:
         core.checks.step_ended(probe)
         # Too many processes also leave no queue, and then only a control can tell.
         lacks_queue = outcome is ProbeOutcome.NO_QUEUE and core.slots.holders(probe.pool) <= 1
-        if outcome is ProbeOutcome.FULL or probe.was_terminated:
+        is_held = outcome is ProbeOutcome.NO_QUEUE or any(line.held for line in probe.lines)
+        if is_held and core.checks.is_exclusive(probe.pool):
+            core.checks.probe_passed(probe, outcome)  # An idle worker of pytest keeps its context.
+        elif outcome is ProbeOutcome.FULL or probe.was_terminated:
             core.cards.gave_no_verdict(probe, _NO_MEMORY)
         elif outcome is ProbeOutcome.UNHEALTHY or lacks_queue:
             detail = f"the probe exited with status {event.status}"
@@ -230,7 +235,9 @@ class Scheduler:
             core.ledger.await_timeout(attempt)
             for card in attempt.cards:
                 core.checks.resume(card)
-                if not core.cards.is_in_service(card):
+                if core.checks.is_exclusive(card):
+                    core.checks.ask(card)
+                if core.checks.is_exclusive(card) or not core.cards.is_in_service(card):
                     core.ledger.give_no_verdict(card)
 
     def _enforce_wide_load(self, attempt: AttemptState) -> None:

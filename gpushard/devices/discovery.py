@@ -13,7 +13,7 @@ from gpushard.devices.nvidia.driver import NvidiaDriver, has_nvidia_device_files
 from gpushard.devices.rocm.driver import RocmDriver, has_rocm_device_files
 from gpushard.devices.selection import check_request, select
 from gpushard.model.errors import InfrastructureError, InputError
-from gpushard.model.gpus import UNPINNED, Fault, GpuRequest
+from gpushard.model.gpus import UNPINNED, Fault, FaultClass, GpuRequest
 
 # Each runtime stops reading its list at -1. An empty value is too easily lost on the way.
 _HIDE_ALL = {
@@ -81,6 +81,8 @@ def _read_fault(line: str, gpus: Sequence[OpenGpu]) -> Fault | None:
     parsed = faults.parse_program_fault(line)
     if parsed is None:
         return None
+    if faults.says_held(line) and any(gpu.exclusive for gpu in gpus):
+        return Fault(FaultClass.RESOURCE, line.strip(), held=True)  # It is taken, not sick.
     if parsed.node is None:
         return Fault(parsed.category, line.strip(), no_device=faults.says_no_device(line))
     index = next((gpu.index for gpu in gpus if gpu.topology_node == parsed.node), None)

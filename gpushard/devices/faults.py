@@ -20,6 +20,7 @@ MARKERS = (
     "hipError",
     "hipGetDevice",
     "CUDA_ERROR_",
+    "cudaErrorDevicesUnavailable",
     "-capable device",
     "invalid device ordinal",
     "unspecified launch failure",
@@ -49,6 +50,8 @@ KERNEL_MARKERS = ("amdgpu", "[drm]", "NVRM")
 """The same for the kernel's log."""
 
 NO_DEVICE_WORDS = ("hipErrorNoDevice", "CUDA_ERROR_NO_DEVICE", "-capable device")
+
+_HELD_WORDS = ("busy or unavailable", "DEVICE_UNAVAILABLE", "cudaErrorDevicesUnavailable")
 
 RESET_WORDS = (
     "HW Exception",
@@ -144,7 +147,8 @@ _PROGRAM_RULES = (
     (_DEVICE, r"uncorrectable ECC error encountered"),
     (_DEVICE, r"GPU is lost\. +Reboot the system"),
     (_AMBIGUOUS, r"no (?:ROCm|CUDA)-capable device is detected|invalid device ordinal"),
-    (_AMBIGUOUS, r"CUDA-capable device\(s\) is/are busy or unavailable"),
+    (_AMBIGUOUS, r"CUDA-capable device(?:\(s\) is/|s )are busy or unavailable"),
+    (_AMBIGUOUS, r"\b(?:cudaErrorDevicesUnavailable|CUDA_ERROR_DEVICE_UNAVAILABLE)\b"),
     (_AMBIGUOUS, r"unspecified launch failure|the launch timed out and was terminated"),
     (_TEST, r"an illegal memory access was encountered|device-side assert triggered"),
     (_TEST, r"no kernel image is available for execution on the device"),
@@ -192,6 +196,11 @@ def parse_program_fault(line: str) -> ParsedFault | None:
 
 def says_no_device(line: str) -> bool:
     return any(words in line for words in NO_DEVICE_WORDS)
+
+
+def says_held(line: str) -> bool:
+    """What CUDA answers where another process has a card that is in exclusive mode."""
+    return any(words in line for words in _HELD_WORDS)
 
 
 _Rules = tuple[tuple[FaultClass, str], ...]

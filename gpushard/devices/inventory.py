@@ -21,6 +21,7 @@ class OpenGpu(Struct, frozen=True, kw_only=True):
     device_file: str | None = None
     integrated: bool = False
     hive: int = 0
+    exclusive: bool = False
     name: str | None = None
     memory_bytes: int | None = None
     render_minor: int | None = None
@@ -32,7 +33,7 @@ class OpenGpu(Struct, frozen=True, kw_only=True):
     """It has left the machine since it got its index."""
 
     def as_gpu(self) -> Gpu:
-        return Gpu(self.index, self.id, self.arch, self.hive)
+        return Gpu(self.index, self.id, self.arch, self.hive, self.exclusive)
 
 
 class ClosedGpu(Struct, frozen=True):

@@ -24,6 +24,8 @@ class Gpu(Struct, frozen=True):
     arch: str
     hive: int = 0
     """Equal among cards that XGMI links. 0 is none."""
+    exclusive: bool = False
+    """It takes one process at a time."""
 
 
 class PinMode(Enum):
@@ -68,3 +70,5 @@ class Fault(Struct, frozen=True):
     """The line names a GPU that this process cannot open."""
     no_device: bool = False
     """The program found no GPU to open, so none of its code ran on one."""
+    held: bool = False
+    """Another process had the card, which is exclusive."""

@@ -64,3 +64,19 @@ def test_one_unpinned_pool(options):
 def test_with_a_gpu_tool_cpus_and_memory_set_the_workers(memory_gb, workers):
     result = allotment(Jobs(per_gpu=4), cpus=60, memory_gb=memory_gb, gpu_tools=("runner",))
     assert {(share.workers, share.slots) for share in result.capacities} == {(workers, 4)}
+
+
+@pytest.mark.parametrize(
+    ("options", "workers"),
+    [
+        ({}, [4, 1]),
+        ({"gpu_tools": ("runner",)}, [32, 1]),
+        ({"gpus": GpuRequest(pin=PinMode.NONE)}, [1]),
+    ],
+)
+def test_an_exclusive_card_gets_one_job(options, workers):
+    cards = [Gpu(0, "GPU-0", "sm_90"), Gpu(1, "GPU-1", "sm_90", exclusive=True)]
+    node = NodeReady(0, "host", cards, 64, 1 << 40, "", None, [])
+    settings = Settings(LitCommand(("python",), "lit", ()), "/", jobs=Jobs(per_gpu=4), **options)
+    result = allot(settings, {0: node})
+    assert ([share.workers for share in result.capacities], result.notes) == (workers, [])

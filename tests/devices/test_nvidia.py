@@ -110,3 +110,33 @@ def test_without_the_extra_a_note_says_what_to_install(tmp_path, monkeypatch):
     assert "pip install nvidia-ml-py" in devices.notes[0]
     with pytest.raises(InfrastructureError, match="pip install nvidia-ml-py"):
         discover(tmp_path, expect=1)
+
+
+def test_an_exclusive_card_runs_one_process_at_a_time(tmp_path, make_suite, gpushard):
+    node = NvidiaNode(tmp_path / "node", [NvidiaGpu(state="exclusive")])
+    holds = (
+        f"import ctypes, sys, time; cuda = ctypes.CDLL('{node.cuda_library}'); cuda.cuInit(0)\n"
+        "status = cuda.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), 0)\n"
+        "time.sleep(float(sys.argv[1])); sys.exit(status)"
+    )
+    suite = make_suite()
+    suite.write("holds.py", holds)
+    job = f"{sys.executable} -S {suite.path}/holds.py"
+    suite.add_many(2, f"{job} 0", prefix="a")
+    suite.add("b-fails", f"{job} 0", "false")
+    suite.add("c-stalls", f"{job} 0.5")
+    suite.add("d", f"{job} 0")
+    options = "--jobs-per-gpu=4", "--stall-timeout=0.1", "--no-fail-fast"
+    run = gpushard.run(suite, *options, node=node)
+    assert (run.summary["counts"], run.summary["incidents"]) == ({"PASS": 4, "FAIL": 1}, []), run
+    assert "exclusive mode limits GPU 0 to one job" in run.stdout
+    assert "failed a check" not in run.stdout
+
+
+def test_a_refusal_means_a_taken_card_only_in_exclusive_mode(node):
+    line = "CUDA error: all CUDA-capable devices are busy or unavailable"
+    assert discover(node.root).read_fault(line).category is FaultClass.AMBIGUOUS
+    node.set_state(1, "exclusive")
+    devices = discover(node.root)
+    assert [gpu.exclusive for gpu in devices.selected] == [False, True, False]
+    assert devices.read_fault(line).category is FaultClass.RESOURCE

@@ -74,6 +74,7 @@ class Scenario:
     resets_are_mute: bool = False
     resets_are_counted: bool = True
     is_hive: bool = False
+    is_exclusive: bool = False
     resets_kill_workers: bool = False
     window_seconds: float = 2.0
     timeout: float | None = None

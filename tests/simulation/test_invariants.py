@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from tests.simulation.referee import Referee
@@ -33,6 +35,12 @@ def test_the_core_keeps_its_invariants_alone_on_its_nodes(seed):
 def test_the_core_keeps_its_invariants(seed):
     """To see a seed: python -m tests.simulation replay SEED"""
     assert Referee(random_scenario(seed)).play().stopped
+
+
+@pytest.mark.parametrize("seed", [*range(20), 66, 103, 119, 124, 157, 215])
+def test_on_exclusive_cards_tests_and_checks_take_turns(seed):
+    scenario = replace(random_scenario(seed), is_exclusive=True, slots=1, workers=1)
+    assert Referee(scenario).play().stopped
 
 
 def test_the_seeds_end_in_every_way():

@@ -26,7 +26,8 @@ class World(Hardware):
         self.stopped = None
         self.digests = {}
         """Of each load that has counted."""
-        gpus = [Gpu(n, f"GPU-{n}", "gfx942", scenario.is_hive) for n in range(scenario.gpus)]
+        traits = "gfx942", scenario.is_hive, scenario.is_exclusive
+        gpus = [Gpu(n, f"GPU-{n}", *traits) for n in range(scenario.gpus)]
         spares = tuple(range(1, scenario.gpus)) * scenario.has_spares
         self.neighbour = scenario.neighbour and Neighbour(self, scenario.neighbour)
         nodes = {

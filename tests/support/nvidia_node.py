@@ -14,9 +14,11 @@ from dataclasses import dataclass, replace
 from tests.support.native import compile_library
 
 _SOURCE = r"""
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <unistd.h>
 typedef struct { char uuid[64], state[16], name[64]; int major, minor; } Card;
 static Card cards[64], *visible[64], *current;
@@ -48,6 +50,7 @@ int nvmlDeviceGetHandleByUUID(const char *uuid, Card **out) {
 }
 int nvmlDeviceGetUUID(Card *c, char *out, unsigned size) { strcpy(out, c->uuid); return 0; }
 int nvmlDeviceGetName(Card *c, char *out, unsigned size) { strcpy(out, c->name); return 0; }
+int nvmlDeviceGetComputeMode(Card *c, int *out) { *out = IS(c, "exclusive") ? 3 : 0; return 0; }
 int nvmlDeviceGetMinorNumber(Card *c, unsigned *out) { *out = c - cards; return 0; }
 int nvmlDeviceGetCudaComputeCapability(Card *c, int *major, int *minor) {
   *major = c->major, *minor = c->minor;
@@ -75,6 +78,11 @@ int cuInit(int flags) { /* Of a mask, it understands whole UUIDs only. */
 int cuDeviceGetCount(int *out) { *out = shown; return 0; }
 int cuDeviceGet(int *out, int n) { *out = n; return n < shown ? 0 : 101; }
 int cuDevicePrimaryCtxRetain(Card **out, int n) {
+  if (IS(visible[n], "exclusive")) { /* The lock lasts as long as the process. */
+    char path[4096];
+    snprintf(path, sizeof path, ROOT "/dev/nvidia%d", (int)(visible[n] - cards));
+    if (flock(open(path, O_RDONLY), LOCK_EX | LOCK_NB)) return 46;
+  }
   FILE *log = fopen(ROOT "/contexts.txt", "a");
   fprintf(log, "%s\n", (*out = visible[n])->uuid);
   return fclose(log);
@@ -104,7 +112,7 @@ class NvidiaGpu:
     arch: str = "sm_90"
     name: str = "Stand-in H100"
     state: str = "healthy"
-    """Or `lost`, `stuck` (NVML never starts), `garbles`, `ecc` or `no-sensor`."""
+    """Or `lost`, `stuck` (NVML never starts), `garbles`, `ecc`, `exclusive` or `no-sensor`."""
 
 
 class NvidiaNode:

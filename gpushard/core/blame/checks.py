@@ -4,7 +4,7 @@ A check is the probe and a control, whichever of the two exist. It vouches for a
 when it began. Any plain pass of a test that uses the GPU serves as a control.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from math import inf
 
 from msgspec import Struct
@@ -39,6 +39,8 @@ class _CheckState(Struct):
     not_before: float = 0.0
     expected_by: float = 0.0
     """When the latest step should have answered, if all is well."""
+    awaits_turn: bool = False
+    """A step is wanted, and the card is exclusive and taken."""
 
 
 class Checks:
@@ -49,7 +51,9 @@ class Checks:
         slots: Slots,
         controls: Controls,
         has_gpu: Mapping[GpuKey, bool],
+        exclusive: Collection[GpuKey],
     ) -> None:
+        self._exclusive = exclusive
         self._agenda, self._policy, self._slots, self._controls = agenda, policy, slots, controls
         self._cards = {card: _CheckState(-inf if has else inf) for card, has in has_gpu.items()}
         self._probe_seconds = inf
@@ -61,6 +65,20 @@ class Checks:
     def has_probe(self, card: GpuKey) -> bool:
         """Whether the probe tries the card, and does not merely open it."""
         return card.node not in self._without_probe
+
+    def is_exclusive(self, card: GpuKey) -> bool:
+        """Its tests, probes and controls take turns, since the second would be refused."""
+        return card in self._exclusive
+
+    def keeps_tests_off(self, card: GpuKey) -> bool:
+        return card in self._exclusive and (self._cards[card].awaits_turn or self._has_step(card))
+
+    def give_up_turn(self, card: GpuKey) -> None:
+        """A step that is still wanted asks again."""
+        self._cards[card].awaits_turn = False
+
+    def _has_step(self, card: GpuKey) -> bool:
+        return any(step.ended == inf for step in self._cards[card].steps.values())
 
     def probed_at(self, card: GpuKey) -> float:
         return self._cards[card].probed_at
@@ -100,8 +118,7 @@ class Checks:
 
     def is_about_to_answer(self, card: GpuKey) -> bool:
         """A control that has ended waits for a probe, so no probe may wait for it."""
-        steps = self._cards[card].steps.values()
-        return any(step.ended == inf for step in steps) and not self.is_late(card)
+        return self._has_step(card) and not self.is_late(card)
 
     def runs_a_control(self, card: GpuKey) -> bool:
         return Role.CONTROL in self._cards[card].steps
@@ -112,7 +129,7 @@ class Checks:
     def probe(self, card: GpuKey, since: float) -> None:
         """Sees to it that a probe begins at `since` or later."""
         state = self._cards[card]
-        if state.probed_at < since and self._may_start(state, Role.PROBE):
+        if state.probed_at < since and self._may_start(card, Role.PROBE):
             seconds = self._allow(state, self._probe_seconds)
             state.steps[Role.PROBE] = self._slots.start_probe(card, seconds)
 
@@ -120,7 +137,7 @@ class Checks:
         """The same for a control. True if it must wait for one that is running elsewhere."""
         state = self._cards[card]
         wanted = self._wanted(card, since, doubted) if since > -inf else []
-        if not (wanted and self._may_start(state, Role.CONTROL)):
+        if not (wanted and self._may_start(card, Role.CONTROL)):
             return False
         for kind, test, usual in wanted:
             if self._slots.may_start(test):
@@ -130,8 +147,15 @@ class Checks:
                 return False
         return True
 
-    def _may_start(self, state: _CheckState, role: Role) -> bool:
-        return role not in state.steps and self._agenda.has_come(state.not_before)
+    def _may_start(self, card: GpuKey, role: Role) -> bool:
+        state = self._cards[card]
+        if role in state.steps or not self._agenda.has_come(state.not_before):
+            return False
+        if card in self._exclusive:
+            slots = self._slots
+            is_taken = slots.tests_on(card) or slots.is_ending_some(card) or self._has_step(card)
+            state.awaits_turn = bool(is_taken)
+        return not state.awaits_turn
 
     def _allow(self, state: _CheckState, usual_seconds: float) -> float:
         """The time limit of a step that begins now."""

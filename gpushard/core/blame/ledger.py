@@ -278,7 +278,10 @@ class Ledger:
 
     def _end_unchecked(self, attempt: AttemptState, *, is_probed: bool) -> None:
         """Any test on the card may be holding up the others, so each runs once more, alone."""
-        if is_probed or attempt.crowd == 1 or not self._policy.recovers:
+        was_alone = attempt.crowd == 1
+        if any(map(self._checks.is_exclusive, attempt.cards)):  # Its check can only come between.
+            was_alone = self._queue.placement(attempt.test).crowd_limit == 1
+        if is_probed or was_alone or not self._policy.recovers:
             self._slots.kill(attempt, Phase.EXPIRED)
             return
         for card in attempt.cards:

@@ -16,6 +16,18 @@ from gpushard.model.gpus import GpuKey
 
 def start_checks(core: Owners, card: GpuKey) -> bool:
     """Says whether it waits for a control that is in use, which any event may end."""
+    kept_tests_off = core.checks.keeps_tests_off(card)
+    core.checks.give_up_turn(card)
+    is_blocked = _start_checks(core, card)
+    if core.checks.keeps_tests_off(card):
+        if not core.cards.is_in_service(card):
+            core.slots.end_waiters(card)  # They get no slot here, and the check waits for them.
+    elif kept_tests_off:
+        core.agenda.wake_by(core.agenda.now)
+    return is_blocked
+
+
+def _start_checks(core: Owners, card: GpuKey) -> bool:
     is_out = not core.cards.is_in_service(card)
     is_calm = not is_out and core.pools.is_ready(card) and not core.ledger.is_waiting(card)
     if is_calm and core.checks.asked_at(card) == -inf and not core.slots.loads_a_wide_pool(card):

@@ -11,9 +11,19 @@ def open_cards(core: Owners) -> list[GpuKey]:
 def is_open(core: Owners, card: GpuKey) -> bool:
     if not (core.cards.is_in_service(card) and core.pools.is_ready(card)):
         return False
+    if core.checks.keeps_tests_off(card) or _owes_a_probe(core, card):
+        return False
     if core.neighbours.is_their_turn(card.node) or awaits_last_word(core, card):
         return False
     return not any(is_due_a_check(core, other) for other in checked_one_by_one(core, card.node))
+
+
+def _owes_a_probe(core: Owners, card: GpuKey) -> bool:
+    """A result that waits for one would otherwise wait out the next test too."""
+    checks = core.checks
+    return checks.is_exclusive(card) and checks.probed_at(card) < core.ledger.probe_wanted_since(
+        card
+    )
 
 
 def awaits_last_word(core: Owners, card: GpuKey) -> bool:

@@ -121,7 +121,7 @@ def _is_proven(core: Owners, card: GpuKey, trial: Trial) -> bool:
 
 
 def _has_place(core: Owners, card: GpuKey, per_card: float) -> bool:
-    if not core.slots.has_room(card):
+    if not core.slots.has_room(card) or core.checks.keeps_tests_off(card):
         return False
     if per_card:
         return sum(core.trials.of(a.test) is not None for a in core.slots.tests_on(card)) < per_card

@@ -23,6 +23,10 @@ _ORDER_NOTE = (
     f"warning: the numbers in {_MASK} were read in PCI order, and CUDA may order these unlike "
     "GPUs otherwise; name them by UUID, or set CUDA_DEVICE_ORDER=PCI_BUS_ID"
 )
+_EXCLUSIVE_NOTE = (
+    "exclusive mode limits GPU {} to one job, whatever the job options say; "
+    "for more, run `nvidia-smi -c DEFAULT` as root"
+)
 
 
 class _Line(msgspec.Struct):
@@ -37,6 +41,7 @@ class _Line(msgspec.Struct):
     name: str | None = None
     minor: int | None = None
     memory_bytes: int | None = None
+    exclusive: bool = False
 
 
 def has_nvidia_device_files(root: Path) -> bool:
@@ -121,12 +126,15 @@ class NvidiaDriver:
                 else f"{self._root / 'dev'}/nvidia{line.minor}",
                 name=line.name,
                 memory_bytes=line.memory_bytes,
+                exclusive=line.exclusive,
                 masked_by=None if index in visible else f"{_MASK}={mask or repr('')}",
             )
             for index, line in enumerate(opened)
         )
         closed = (ClosedGpu(f"NVML device {n}", x.error) for n, x in enumerate(lines) if x.error)
-        notes = (_ORDER_NOTE,) if self._order_is_in_doubt(gpus) else ()
+        notes: tuple[str, ...] = (_ORDER_NOTE,) if self._order_is_in_doubt(gpus) else ()
+        if exclusive := [str(index) for index in visible if gpus[index].exclusive]:
+            notes += (_EXCLUSIVE_NOTE.format(", ".join(exclusive)),)
         return Inventory(gpus=gpus, visible=tuple(visible), closed=tuple(closed), notes=notes)
 
     def _order_is_in_doubt(self, gpus: Sequence[OpenGpu]) -> bool:

@@ -14,6 +14,7 @@ from typing import Any
 import pynvml
 
 _LIFETIME_S = 60  # Ends this process even if its parent is gone.
+_EXCLUSIVE_MODES = (1, 3)  # For one thread, and for one process.
 
 
 def emit(**fields: object) -> None:
@@ -42,6 +43,7 @@ def list_gpus() -> None:
                 name=optional(pynvml.nvmlDeviceGetName, gpu),
                 minor=optional(pynvml.nvmlDeviceGetMinorNumber, gpu),
                 memory_bytes=optional(pynvml.nvmlDeviceGetMemoryInfo, gpu, field="total"),
+                exclusive=optional(pynvml.nvmlDeviceGetComputeMode, gpu) in _EXCLUSIVE_MODES,
             )
         except pynvml.NVMLError as error:
             emit(error=str(error))
