@@ -17,7 +17,7 @@ _MARKS = r"[.sFExXR]"
 _HEADERS = r"-- Testing: \d+(?: of \d+)? tests, |=+ test session starts =+$"
 _ENDINGS = rf"Testing Time: [\d.]+s$|{pytest_lines.SUMMARY.pattern}"
 _OTHERS = (
-    rf"(?:{_CODE}): .* :: .*\(\d+ of \d+[\w, ]*\)$",
+    rf"(?:{_CODE}): (?=.*? :: ).*\(\d+ of \d+[\w, ]*\)$",
     r"\*{4,20} TEST '.*' FAILED \*{4,20}$|(?<!\*)\*{20}$|Exit Code: -?\d+$",
     rf"(?:{_LABEL})(?: Tests \(\d+\):| *: +\d+ \([\d.]+%\))$|Total Discovered Tests: \d+$",
     r"[\w.-]{1,40}: \S+:\d+: fatal: |error: (?:did not discover|filter did not match) any tests",
@@ -30,7 +30,8 @@ _OTHERS = (
     r'File "[^"]+", line \d+,? in \S+$|ImportError while loading conftest ',
 )
 ANCHOR = re.compile(
-    rf"(?<![A-Za-z_])(?:{'|'.join(_OTHERS)}|(?P<header>{_HEADERS})|(?P<ending>{_ENDINGS}))"
+    r"(?<![A-Za-z_])(?!(?<=\d)\d)"
+    rf"(?:{'|'.join(_OTHERS)}|(?P<header>{_HEADERS})|(?P<ending>{_ENDINGS}))"
 )
 ONCE_A_RUN = ("header", "ending")
 

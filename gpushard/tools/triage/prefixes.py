@@ -30,8 +30,8 @@ _MARKDOWN_LINK = re.compile(r"\[([^\[\]]{1,80})\]\([^()\s]{1,400}\)")
 
 _BRACKETS = r"\[[^\[\]]*\]"
 _NUMBER = r"\d+(?:[.,/-]\d+)*(?!\d)"
-_WORD = r"\w+(?:[.@/+-]+\w+)*(?!\w)"
-_TOKEN = re.compile(rf"({_BRACKETS})|({_NUMBER})(?![.@/+-]*\w)|({_WORD})|\S")
+_WORD = r"\w+(?:[.@/-]+\w+)*(?!\w)"
+_TOKEN = re.compile(rf"({_BRACKETS})|({_NUMBER})(?![.@/-]*\w)|({_WORD})|\S")
 _ZEROED = str.maketrans("123456789", "0" * 9)
 
 
@@ -103,7 +103,9 @@ class _Prefixes:
             self._gaps.clear()
         common = list(self._shapes)
         for start in filter(str.strip, dict.fromkeys(starts)):
-            if _shape(start) in common or not (may_be_bare or any(s.match(start) for s in common)):
+            rests = (start[match.end() :] for shape in common if (match := shape.match(start)))
+            adds_words = min((any(map(str.isalnum, rest)) for rest in rests), default=may_be_bare)
+            if _shape(start) in common or not adds_words:
                 self._shapes[_shape(start)] = self._shapes.pop(_shape(start), None)
                 form, gap = _form(start), len(start) - len(start.rstrip())
                 self._gaps[form] = min(gap, self._gaps.get(form, gap))

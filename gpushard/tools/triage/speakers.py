@@ -24,12 +24,13 @@ class Speakers:
         self._names: set[str] = set()
         self._judged: set[str] = set()
         """A word's lines keep their run, whatever starts later."""
-        self._shared: dict[str, set[str]] = {}
+        self._shared: dict[object, set[str]] = {}
+        """For each kind of anchor, at each depth of lit's quoting."""
 
     def learn(self, prefixes: Sequence[str], anchors: Sequence[re.Match[str] | None]) -> None:
         """A name is on some runs' first or last lines only. Unlike a counter, it comes back."""
         ends = [
-            (anchor.lastgroup, set(_words(prefix)))
+            ((anchor.lastgroup, prefix.count("# |")), set(_words(prefix)))
             for prefix, anchor in zip(prefixes, anchors, strict=True)
             if anchor and anchor.lastgroup in ONCE_A_RUN
         ]
