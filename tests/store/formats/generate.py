@@ -32,7 +32,7 @@ def eventful_run(runner, node, suite):
     suite.add("unsupported", header="REQUIRES: absent")
     options = [
         *("--lit-args=-v --timeout=3 --order=lexical", "--jobs-per-gpu=1", "--partition=1/1"),
-        *("--gpu-tool=mlir-runner", "--probe-command", node.probe_command),
+        *("--gpu-tool=auto", "--probe-command", node.probe_command),
         *("--skip-file", suite.write("skip.txt", suite.name_of("skipped"))),
     ]
     runner.run(suite, *options)  # So that the failures are marked.

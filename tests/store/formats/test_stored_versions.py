@@ -10,6 +10,7 @@ import pytest
 from gpushard.store.cards import load_cards
 from gpushard.store.durations import load_durations
 from gpushard.store.journal import VERSION, JournalReader
+from gpushard.store.programs import load_programs
 
 VERSIONS = sorted(Path(__file__).parent.glob("version-*"))
 
@@ -88,6 +89,8 @@ def test_the_state_directory_is_read(release, tmp_path, monkeypatch):
     assert any(card.incidents for card in cards.cards)
     assert history.seconds["slow.test"] >= 3
     assert "fails.test" in history.failed
+    if (state / "programs.json").exists():
+        assert load_programs(["suite"], None, pytest.fail) == {"suite": {"mlir-runner": True}}
 
 
 def test_a_new_run_keeps_the_state_directory_whole(release, gpushard, make_suite):
