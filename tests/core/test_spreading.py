@@ -76,6 +76,7 @@ def test_neighbours_in_a_real_order_are_parted_for_free(gpus):
     assert [met for _, met in parted] == [[]] * 3
 
 
+@pytest.mark.slow
 def test_every_invariant_holds_with_suspects_kept_apart():
     kept = 0
     for seed in range(300):

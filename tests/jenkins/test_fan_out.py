@@ -31,6 +31,7 @@ def test_the_last_good_build_decides_the_order_on_a_new_node(job):
     assert [use.label for use in new.record().uses] == ["t002", "t000", "t001"]
 
 
+@pytest.mark.slow
 def test_parts_merge_and_the_next_build_is_split_by_their_durations(job):
     labels = job.suite.add_many(6)
     job.add_node("a")
@@ -47,6 +48,7 @@ def test_parts_merge_and_the_next_build_is_split_by_their_durations(job):
     assert sorted(second.summary(run)["selected"] for run in second.runs) == [1, 5, 6]
 
 
+@pytest.mark.slow
 def test_a_part_moves_off_a_bad_node_and_a_red_part_is_merged(job):
     job.suite.add_many(3)
     job.suite.add("wrong", "%gpu --fail")

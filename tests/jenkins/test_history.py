@@ -17,6 +17,7 @@ def on_a_new_node(job, name, steps=STEP, **options):
     return job.build_on_a_node(steps, label=name, **options)
 
 
+@pytest.mark.slow
 def test_red_builds_and_builds_without_tests_do_not_break_the_chain(job, tmp_path):
     job.suite.add("sound")
     broken = tmp_path / "broken"
@@ -54,6 +55,7 @@ def test_an_older_record_makes_up_for_the_newest(job, mishap):
     assert third.artifact("a", "history.html").exists()
 
 
+@pytest.mark.slow
 def test_the_parts_of_a_build_are_one_run(job):
     job.suite.add_many(4)
     job.add_node("a")

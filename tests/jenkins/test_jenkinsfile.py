@@ -65,6 +65,7 @@ def test_a_nightly_goes_on_from_where_its_node_died(job):
     assert build.description.startswith("gfx1100-random: recovered")
 
 
+@pytest.mark.slow
 def test_nodes_without_a_gpu_are_never_green_and_three_are_tried(job):
     job.suite.add("no_gpu_needed", "true")
     for name in "abcd":

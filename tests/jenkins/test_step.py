@@ -62,6 +62,7 @@ def test_a_name_cannot_be_used_for_a_second_suite(job):
     assert build.result == "FAILURE" and "the name 'a' is taken" in build.error, build
 
 
+@pytest.mark.slow
 def test_an_earlier_build_in_the_workspace_is_not_resumed(job):
     job.suite.add("a")
     node = job.add_node("n")
@@ -100,6 +101,7 @@ def test_a_node_without_gpushard_says_so(job):
     assert "not on the PATH of n" in job.build("node('n') { gpushard name: 'a' }").error
 
 
+@pytest.mark.slow
 def test_a_pytest_suite_is_published_under_pytests_names(job):
     job.suite.write("test_a.py", "def test_a(): pass\n")
     job.add_node("n", PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")

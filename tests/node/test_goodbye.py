@@ -3,6 +3,8 @@
 import re
 import signal
 
+import pytest
+
 from gpushard.simulator.kfd import FakeGpu
 from tests.support.cluster import incidents, launcher, state_dir
 from tests.support.unkillable import unkillable
@@ -18,6 +20,7 @@ def test_a_cards_incidents_go_on_its_own_machines_record(make_node, suite, gpush
     assert "GPU-000000000000000b" not in gpushard("quarantine", "list").stdout
 
 
+@pytest.mark.slow
 def test_a_process_that_survives_sigkill_is_reported_at_home(make_node, suite, gpushard):
     node = make_node()
     suite.add("stuck", "%gpu --endless")

@@ -69,6 +69,7 @@ def test_the_tests_of_lost_nodes_run_elsewhere(make_node, suite, gpushard, tmp_p
     assert ended.end < lost_at + SILENCE_SECONDS - 2, "it was not ended by the agent's own clock"
 
 
+@pytest.mark.slow
 def test_with_no_node_left_the_run_can_be_resumed(make_node, suite, gpushard):
     first, second = make_node(), make_node()
     labels = suite.add_many(4)

@@ -21,6 +21,7 @@ def test_the_demo_recovers_from_its_hang_and_keeps_only_its_reports(tmp_path, gp
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_an_interrupted_demo_leaves_nothing_behind(gpushard, number):
     running = gpushard.start("demo")
     running.wait_for_line("^PASS: ")

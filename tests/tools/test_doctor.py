@@ -32,6 +32,7 @@ def _lines(finished, level, topic):
     return re.findall(rf"^{level} +{topic} +(.*)", finished.stdout, re.M)
 
 
+@pytest.mark.slow
 def test_the_pin_is_seen_in_each_suite_on_each_gpu(make_hip_node, make_suite, gpushard):
     node = make_hip_node()
     suites = [
@@ -65,6 +66,7 @@ def test_a_suite_that_undoes_the_pin_is_exit_2(make_node, make_suite, gpushard):
     assert len(_lines(doctor, "warning", "probe")) == 2
 
 
+@pytest.mark.slow
 def test_a_runtime_that_uses_another_card_is_exit_75(make_hip_node, make_suite, gpushard):
     suite = make_suite(make_hip_node(buses=[7]))
     suite.add("a")
@@ -76,6 +78,7 @@ def test_a_runtime_that_uses_another_card_is_exit_75(make_hip_node, make_suite, 
     assert "used 0000:00:00.0, not 0000:07:00.0" in _lines(doctor, "FAULT", "pin")[0]
 
 
+@pytest.mark.slow
 def test_a_sick_gpu_is_named_and_the_others_are_still_checked(make_node, make_suite, gpushard):
     node = make_node(2)
     node.break_gpu(1, Defect.NO_DEVICE)
@@ -114,6 +117,7 @@ def test_an_outage_with_no_sign_of_its_cause_condemns_no_gpu(make_node, gpushard
     assert len(_lines(doctor, "ok", "probe")) == 2, doctor
 
 
+@pytest.mark.slow
 def test_a_silent_gpu_is_not_given_the_recovery_timeout(make_node, make_suite, gpushard):
     node = make_node(2)
     node.break_gpu(0, Defect.SILENT)

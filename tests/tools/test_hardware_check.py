@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+import pytest
+
 from gpushard.tools.sightings import Sighting, wrong_cards
 from tests.support.nvidia_node import NvidiaNode
 
@@ -11,6 +13,7 @@ def _failed(check, step):
     return check.stdout.splitlines()[-1].partition(f"the hardware check failed at {step}: ")[2]
 
 
+@pytest.mark.slow
 def test_amd_cards(make_hip_node, gpushard):
     check = gpushard("hardware-check", node=make_hip_node(), env={"LIT_FILTER": "nothing"})
     assert check.status == 0 and "12 of 12 tests passed" in check.stdout, check

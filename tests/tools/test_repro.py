@@ -77,6 +77,7 @@ def _edited(run_dir, copy, edit):
     return copy
 
 
+@pytest.mark.slow
 def test_failures_and_suspects_run_as_they_did_and_differences_are_named(red_run, desk, gpushard):
     _set_rocm(desk.node, "6.4.1")
     before = {path: path.stat().st_mtime_ns for path in (red_run, *red_run.rglob("*"))}

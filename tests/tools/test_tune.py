@@ -40,6 +40,7 @@ def test_counts_are_interleaved_after_a_warm_up_and_nothing_is_learnt(
     assert not gpushard.state_dir.exists() and not list(suite.path.glob(".lit_test_times*"))
 
 
+@pytest.mark.slow
 def test_it_stops_climbing_at_memory_errors(make_node, make_suite, gpushard):
     node = make_node(1)
     node.break_gpu(0, Defect.OUT_OF_MEMORY, users=1)
@@ -99,6 +100,7 @@ def test_a_gpu_that_does_not_come_back_is_exit_75(make_node, make_suite, gpushar
     assert json.loads(tune.stdout)["recommendation"]["jobs_per_gpu"] is None
 
 
+@pytest.mark.slow
 def test_it_is_bounded_in_time_and_then_says_that_it_cannot_tell(make_node, make_suite, gpushard):
     suite = make_suite(make_node(1))
     suite.add_many(2, "%gpu --endless")

@@ -180,6 +180,7 @@ def test_no_gpu_is_left_though_none_printed_a_fault(make_drill, probe):
     assert drill.resume(run).summary["counts"] == {"PASS": 6}
 
 
+@pytest.mark.slow
 def test_a_card_is_remembered_across_runs(make_drill, gpushard):
     drill = make_drill(2, probe=True, resets=QUICK_RESETS)
     card = drill.node.gpus[1].uuid

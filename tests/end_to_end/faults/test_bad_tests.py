@@ -63,6 +63,7 @@ def test_every_test_hangs_from_the_first_on(make_drill, probe):
     assert quarantined(run) == []
 
 
+@pytest.mark.slow
 def test_a_commit_makes_several_tests_hang(make_drill):
     drill = make_drill(2, resets=QUICK_RESETS)
     drill.add_many(4, prefix="a")
@@ -140,6 +141,7 @@ def test_a_slow_test_outlasts_its_stall_checks(make_drill):
     assert drill.record.runs_per_label() == {"slow": 1}
 
 
+@pytest.mark.slow
 def test_timeouts_hold_against_endless_kernels_and_orphans(make_drill):
     """llvm/llvm-project#109474 and #64733: an orphan with the pipes kept a bot silent."""
     drill = make_drill(1, jobs=3)
@@ -154,6 +156,7 @@ def test_timeouts_hold_against_endless_kernels_and_orphans(make_drill):
     assert incidents(run) == []
 
 
+@pytest.mark.slow
 def test_a_timeout_stands_though_the_kill_resets_the_gpu(make_drill):
     drill = make_drill(1, jobs=1, resets={"window_s": math.inf})
     endless = drill.add("endless", "%gpu --endless --reset-when-killed --tries 1")

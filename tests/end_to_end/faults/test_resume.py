@@ -101,6 +101,7 @@ def test_another_suite_is_refused_and_the_run_stays_as_it_was(make_drill):
     assert other.record.uses == []
 
 
+@pytest.mark.slow
 def test_a_finished_run_runs_only_the_tests_whose_files_have_changed(make_drill):
     drill = make_drill(1, jobs=1, resets={"kills_forks": True, "window_s": 0.05})
     drill.add("a-kept")
@@ -132,6 +133,7 @@ def test_a_resumed_run_keeps_its_incidents(make_drill):
     assert incidents(run) == [(0, "unknown")]
 
 
+@pytest.mark.slow
 def test_an_earlier_failure_wins_over_a_node_that_cannot_start(make_drill):
     drill = make_drill(1, jobs=1)
     drill.add("a")

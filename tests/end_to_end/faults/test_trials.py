@@ -54,6 +54,7 @@ def test_a_test_that_hangs_every_other_time_fails(make_drill, gpus, resets):
     assert len(drill.record.resets) == resets
 
 
+@pytest.mark.slow
 def test_a_suspect_that_passes_and_then_times_out_fails(make_drill):
     drill = make_drill(1, jobs=1, resets=QUICK_RESETS)
     drill.add("a")
@@ -95,6 +96,7 @@ def test_a_commit_makes_every_test_hang_half_the_time(make_drill, gpus, probe, s
         pytest.param([], 5, id="default", marks=slow),
     ],
 )
+@pytest.mark.slow
 def test_many_tests_that_hang_once_stop_the_run_and_then_fail_it(make_drill, arguments, limit):
     drill = make_drill(1, jobs=1, resets=QUICK_RESETS)
     drill.add_many(16, "%gpu --hang --tries 1")

@@ -132,6 +132,7 @@ def test_what_cannot_share_holds_the_slot_throughout(make_node, make_suite, gpus
     assert node.record().peak_users() == 1
 
 
+@pytest.mark.slow
 def test_waiting_is_no_stall_no_timeout_and_no_part_of_a_duration(make_node, make_suite, gpushard):
     node = make_node()
     suite = make_suite(node)
@@ -148,6 +149,7 @@ def test_waiting_is_no_stall_no_timeout_and_no_part_of_a_duration(make_node, mak
     assert all(0.3 <= test["elapsed"] < 3 for test in run.results["tests"])
 
 
+@pytest.mark.slow
 def test_a_tool_still_times_out_and_a_producer_may_wait_for_it(make_node, make_suite, gpushard):
     suite = make_suite(make_node())
     endless = suite.add("endless", "%gpu --endless")

@@ -45,6 +45,7 @@ def test_a_damaged_record_is_set_aside(gpushard, suite, record, kept_bytes):
     assert [path.read_bytes() for path in record.parent.glob("*.damaged-*")] == [damaged]
 
 
+@pytest.mark.slow
 def test_a_locked_record_is_not_waited_for_long(gpushard, suite, record):
     with closing(sqlite3.connect(record, isolation_level=None)) as holder:
         holder.execute("CREATE TABLE t (x)")

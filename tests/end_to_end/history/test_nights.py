@@ -85,6 +85,7 @@ def test_failures_are_marked_and_verdicts_are_not_changed(make_suite, gpushard):
     assert [one["failures"] for one in found["broken"]] == [3, 1]
 
 
+@pytest.mark.slow
 def test_each_line_to_paste_runs_its_test_whatever_the_name(make_suite, gpushard, tmp_path):
     suite = make_suite(name="-it's $(touch owned)")
     labels = {"a'b\"c `touch owned`; <i>\t\\ é": "PFPF", "'); DROP TABLE runs; -- \x1b[2J": "PPFF"}
@@ -119,6 +120,7 @@ def test_what_a_guilty_test_did_counts_against_no_card(node, make_suite, gpushar
     assert listed.count("culprit: ") == 1
 
 
+@pytest.mark.slow
 def test_a_suspect_that_only_the_cards_record_knows_is_recalled(node, make_suite, gpushard):
     suite = make_suite(node)
     suite.add_many(4, "true")
@@ -130,6 +132,7 @@ def test_a_suspect_that_only_the_cards_record_knows_is_recalled(node, make_suite
     assert history_lines(run)[0].startswith("suite :: hanger.test has been a suspect before")
 
 
+@pytest.mark.slow
 def test_a_resumed_run_and_a_merged_one_each_count_once(make_suite, gpushard, tmp_path):
     suite = make_suite()
     suite.add_many(3, "true")
@@ -164,6 +167,7 @@ def test_a_saved_record_stands_in_for_the_state_directory(make_suite, gpushard, 
     assert (tmp_path / "cache/runs.db").read_bytes() == saved
 
 
+@pytest.mark.slow
 def test_a_googletest_is_followed_by_case_on_any_number_of_cores(node, make_suite, gpushard):
     suite = make_suite(node, config=googletest.CONFIG)
     googletest.add_executable(suite, "OtherTests", {"Fine": ""})

@@ -34,6 +34,7 @@ def test_last_nights_failures_run_in_todays_tree_on_every_gpu(gpushard, suite, r
     assert "1 of the 3 tests that failed in night.zip is not found" in run.stdout
 
 
+@pytest.mark.slow
 def test_it_goes_with_other_options(gpushard, suite, red):
     options = "--failed-from", red, "--no-fail-fast", "--lit-args=--filter-out=b"
     parts = [gpushard.run(suite, *options, "--partition", f"{k}/2") for k in (1, 2)]
@@ -42,6 +43,7 @@ def test_it_goes_with_other_options(gpushard, suite, red):
     assert len(gpushard(suite, program=BIN / "gpushard-lit", env=variables).result_lines) == 3
 
 
+@pytest.mark.slow
 def test_a_resumed_run_keeps_its_choice_although_latest_has_moved(gpushard, suite, tmp_path):
     assert gpushard("run", suite, "--no-fail-fast").status == 1
     for label in ("a", "aa", "b"):
@@ -63,6 +65,7 @@ def test_after_a_green_run_there_is_nothing_to_do(gpushard, suite):
     assert run.status == 0 and "no test failed in" in run.stdout and not run.run_dir.exists(), run
 
 
+@pytest.mark.slow
 def test_failures_that_are_all_gone_are_not_green(gpushard, suite, red):
     for given, words in (
         ([red, "--lit-args=--filter=t00"], "3 of the 3 tests"),
@@ -73,6 +76,7 @@ def test_failures_that_are_all_gone_are_not_green(gpushard, suite, red):
         assert run.status == 2 and words in run.stderr and not run.run_dir.exists(), run
 
 
+@pytest.mark.slow
 def test_only_old_runs_that_have_ended_are_deleted(gpushard, make_suite, make_node, tmp_path):
     node = make_node(1)
     quick, slow = make_suite(), make_suite(node, name="slow")

@@ -16,6 +16,7 @@ def seconds():
     return durations.read(durations.DEFAULT_FILE)
 
 
+@pytest.mark.slow
 def test_a_hanger_a_card_three_flaky_tests_and_a_slower_one_are_found(seconds, tmp_path, gpushard):
     nights = Nights(seconds, 0, EVERYTHING)
     (tmp_path / "builds").mkdir()

@@ -34,6 +34,7 @@ def test_a_crash_fails_its_case_with_the_runtimes_line_and_the_stack(make_projec
 
 
 @pytest.mark.parametrize("spoiler", [0, 2])
+@pytest.mark.slow
 def test_a_case_that_spoils_its_process_fails_alone(make_project, spoiler):
     project = make_project()
     project.cases(f"""
@@ -157,6 +158,7 @@ def test_a_case_that_needs_the_whole_memory_gets_it(make_project):
 @pytest.mark.parametrize(
     "number", [signal.SIGTERM, pytest.param(signal.SIGKILL, marks=pytest.mark.slow)]
 )
+@pytest.mark.slow
 def test_an_interrupted_run_resumes(make_project, number):
     project = make_project(1)
     project.cases(SOUND.format(2) + "    def test_waits(gpu): gpu('--until', 'gate')\n")

@@ -117,6 +117,7 @@ def test_the_exit_code_is_pytests(make_project, arguments, words):
     assert run.run_dir.exists() == (run.status == 1)
 
 
+@pytest.mark.slow
 def test_it_stops_at_a_failure_and_remembers_it(make_project):
     project = make_project()
     project.cases("@pytest.mark.parametrize('n', range(6))\ndef test_a(n): assert n not in (2, 4)")
@@ -127,6 +128,7 @@ def test_it_stops_at_a_failure_and_remembers_it(make_project):
     assert re.findall(r"test_a\[(\d)\] [PF]", first.stdout) == [*"20134"]
 
 
+@pytest.mark.slow
 def test_it_stops_at_a_failure_while_another_gpu_is_busy(make_project):
     project = make_project(2)
     project.cases("def test_slow():\n    open('began', 'w').close()\n    time.sleep(600)")
@@ -135,6 +137,7 @@ def test_it_stops_at_a_failure_while_another_gpu_is_busy(make_project):
     assert totals(project.run("-x", expect=1).stdout) == {"failed": 1, "passed": 1}
 
 
+@pytest.mark.slow
 def test_a_shared_fixture_that_fails_to_tear_down_fails_the_run(make_project, release):
     project = make_project(**release)
     project.cases("""
@@ -157,6 +160,7 @@ def test_a_shared_fixture_that_fails_to_tear_down_fails_the_run(make_project, re
     assert run.summary["verdict"] == "failed" and "ERROR at teardown of test_c" in run.stdout
 
 
+@pytest.mark.slow
 def test_coverage_is_whole_although_a_worker_crashes(make_project, release):
     project = make_project(plugins=["pytest_cov.plugin"], **release)
     project.write("lib.py", "".join(f"def f{n}():\n    return {n}\n" for n in range(8)))
@@ -181,6 +185,7 @@ def test_coverage_is_whole_although_a_worker_crashes(make_project, release):
     assert "Required test coverage" in run.stdout and not list(project.path.glob(".coverage.*"))
 
 
+@pytest.mark.slow
 def test_the_usual_plugins_work_together(make_project):
     project = make_project(plugins=None)
     project.write("pytest.ini", "addopts = -n auto --strict-markers\ntimeout = 60\n", "a")
@@ -234,6 +239,7 @@ def test_what_a_suite_expects_of_xdist_holds_without_it(make_project):
     assert "-n 0 is overridden" in run.stdout and len(list(project.path.glob("gw?7"))) == 1
 
 
+@pytest.mark.slow
 def test_stepwise_never_passes_over_a_failure(make_project):
     project = make_project()
     project.cases("""

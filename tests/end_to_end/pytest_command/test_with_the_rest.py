@@ -51,6 +51,7 @@ def test_a_failure_is_reproduced_remembered_and_run_again(project, gpushard):
     assert (triage["verdict"], triage["finished"], triage["failed_tests"]) == ("failed", 3, [WRONG])
 
 
+@pytest.mark.slow
 def test_a_run_by_module_name_is_reproduced_once_the_user_gives_it(project, gpushard):
     project.write("sub/__init__.py", "")
     here = {"cwd": project.path, "node": project.node, "env": project.variables}
@@ -86,6 +87,7 @@ def test_a_directory_for_a_report_is_blamed_on_the_arguments(make_project):
     assert "must be a filename" in run.stderr and "refuses its arguments" in run.stderr, run
 
 
+@pytest.mark.slow
 def test_parts_merge(project, gpushard):
     parts = [project.start("--partition", f"{k}/2").wait() for k in (1, 2)]
     whole = gpushard("merge", *(part.run_dir for part in parts), "--run-dir", "whole")

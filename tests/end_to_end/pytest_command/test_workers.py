@@ -49,6 +49,7 @@ def test_one_file_fills_every_gpu_on_warm_workers(make_project):
     assert len(set(found["session"])) == 4 and sorted(found["teardown"]) == sorted(found["session"])
 
 
+@pytest.mark.slow
 def test_a_modules_fixture_is_built_once_also_with_a_history(make_project):
     project = make_project()
     project.write("conftest.py", NOTES)
@@ -61,6 +62,7 @@ def test_a_modules_fixture_is_built_once_also_with_a_history(make_project):
         assert [len(pids) for what, pids in notes(project).items() if "test_" in what] == [1] * 4
 
 
+@pytest.mark.slow
 def test_a_group_stays_on_one_worker_without_xdist(make_project):
     project = make_project()
     project.write("conftest.py", NOTES)
@@ -80,6 +82,7 @@ def test_a_group_stays_on_one_worker_without_xdist(make_project):
     assert len({pid for pids in found.values() for pid in pids}) == 1
 
 
+@pytest.mark.slow
 def test_a_conftest_cannot_move_cases_to_another_card(make_project):
     project = make_project(4)
     project.write(

@@ -32,6 +32,7 @@ def seen(drill, prefix):
 @pytest.mark.parametrize(
     "options", [["--pin=hip"], ["--pin=rocr", "--gpu-tool=mlir-runner"]], ids=["hip", "rocr"]
 )
+@pytest.mark.slow
 def test_it_sees_two_cards_of_one_hive_and_holds_a_slot_on_each(make_drill, options):
     drill = make_drill([FakeGpu(hive_id=hive) for hive in (7, 9, 7, 9)], jobs=1)
     add_peers(drill, 4, "mlir-runner peer/ --hold 0.2")
@@ -46,6 +47,7 @@ def test_it_sees_two_cards_of_one_hive_and_holds_a_slot_on_each(make_drill, opti
         assert all(sum(card in other.visible for other in beside) == 1 for card in use.visible)
 
 
+@pytest.mark.slow
 def test_sets_are_formed_from_the_rest_once_a_card_is_quarantined(make_drill):
     drill = make_drill(3)
     drill.add_many(3, prefix="a")
@@ -68,6 +70,7 @@ def test_one_that_hangs_its_second_card_is_named_and_reproduced(make_drill, gpus
     assert again.status == 1 and len(drill.record.resets) == 4, again
 
 
+@pytest.mark.slow
 def test_with_too_few_cards_the_others_finish_and_a_larger_node_resumes(make_drill):
     drill = make_drill(2)
     drill.add("one")

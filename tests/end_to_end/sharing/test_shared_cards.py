@@ -83,6 +83,7 @@ def test_another_programs_card_is_not_free(make_node, start, gpushard, tmp_path)
     finish(one), finish(both)
 
 
+@pytest.mark.slow
 def test_waiting_runs_are_not_held_up_by_their_own_children(make_node, gpushard, tmp_path):
     """pytest loads the conftests while the run waits, and these open the GPU."""
     node = make_node(1)

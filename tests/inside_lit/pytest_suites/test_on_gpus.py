@@ -36,6 +36,7 @@ def run_on(gpushard, node, project, *options):
     return gpushard.run(project, *options, node=node, env=project.env)
 
 
+@pytest.mark.slow
 def test_files_are_pinned_and_a_hang_is_survived(project, make_node, gpushard):
     node = make_node(2)
     add_kernels(project, node, "a", "--node-barrier 2")
@@ -78,6 +79,7 @@ def test_a_reset_is_not_taken_for_a_crash(project, make_node, gpushard, mute):
     assert (len(node.record().resets), run.summary["not_run"]) == (3, 1)
 
 
+@pytest.mark.slow
 def test_a_skip_that_a_reset_caused_is_run_again(project, make_node, gpushard):
     node = make_node()
     project.write(

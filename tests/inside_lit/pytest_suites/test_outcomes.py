@@ -59,6 +59,7 @@ def verdicts(run):
     return {name.removeprefix("py :: "): code for name, code in run.verdicts.items()}
 
 
+@pytest.mark.slow
 def test_each_outcome_is_reported_under_its_cases_name(project, gpushard):
     project.write("pytest.ini", "[pytest]\npython_files = check_*.py\naddopts = --capture=fd\n")
     project.write(
@@ -108,6 +109,7 @@ def test_each_outcome_is_reported_under_its_cases_name(project, gpushard):
     assert "said before failing" in failure
 
 
+@pytest.mark.slow
 def test_a_process_that_ends_early_or_badly_fails(project, gpushard):
     around = "import os, time\ndef test_a(): pass\ndef test_b(): {}\ndef test_c(): pass\n"
     project.write(
@@ -178,6 +180,7 @@ def test_xdist_starts_no_workers(project, gpushard):
     assert (run.status, verdicts(run)) == (0, {"test_a.py/test_a": "PASS"}), run
 
 
+@pytest.mark.slow
 def test_a_timeout_names_the_case(project, gpushard):
     project.write(
         "test_slow.py",

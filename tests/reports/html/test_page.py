@@ -53,6 +53,7 @@ def test_the_page_is_styled_and_hostile_text_stays_text(script, browser, address
     page.close()
 
 
+@pytest.mark.slow
 def test_11567_failures_on_64_gpus_stay_under_5_mb(script):
     names = [f"{'<&>' * 30}/test_{number}.mlir" for number in range(11_567)]
     script.start(gpus=64).plan(names)
