@@ -113,7 +113,6 @@ def test_an_unknown_option_would_not_parse():
         pytest.param({page.stem for page in PAGES}, id="all", marks=pytest.mark.slow),
     ],
 )
-@pytest.mark.slow
 def test_the_examples_run_in_the_order_of_the_readme(make_node, gpushard, tmp_path, names):
     node = make_node(2)
     write_build_tree(tmp_path / "build", node, tests=2, mean_s=0)

@@ -72,9 +72,8 @@ class Shutdown:
             is_whole = not self._log.unfinished()
             self._reporter.end(stopped.reason, self._log.failed_teardowns, is_whole=is_whole)
             self._reporter.flush()
-        remembering.use_history(
-            self._recorder, self._past, self._console
-        )  # While the reporter works.
+        # While the reporter works.
+        remembering.use_history(self._recorder, self._past, self._console)
         trouble = self._write_reports()
         remembering.remember(self._log, self._recorder.run_dir, self._console, self._nodes)
         if has_summary and self._recorder.flush():

@@ -20,10 +20,8 @@ def is_open(core: Owners, card: GpuKey) -> bool:
 
 def _owes_a_probe(core: Owners, card: GpuKey) -> bool:
     """A result that waits for one would otherwise wait out the next test too."""
-    checks = core.checks
-    return checks.is_exclusive(card) and checks.probed_at(card) < core.ledger.probe_wanted_since(
-        card
-    )
+    checks, ledger = core.checks, core.ledger
+    return checks.is_exclusive(card) and checks.probed_at(card) < ledger.probe_wanted_since(card)
 
 
 def awaits_last_word(core: Owners, card: GpuKey) -> bool:

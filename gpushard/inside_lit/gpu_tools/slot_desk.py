@@ -68,9 +68,7 @@ class SlotDesk:
         claim.asked_at, claim.has_slot = None, True
         for connection in list(claim.tools):
             _admit(connection)
-            if (
-                self._uses_gpu(claim.tickets[connection]) is False
-            ):  # It was learnt while this waited.
+            if self._uses_gpu(claim.tickets[connection]) is False:  # Learnt while it waited.
                 del claim.tools[connection]
                 self._close(connection)
         self._release_if_unused(attempt, claim)

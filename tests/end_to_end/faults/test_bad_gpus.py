@@ -64,7 +64,7 @@ def test_an_xfail_that_should_now_pass_is_not_saved_by_a_bad_gpu(make_drill):
     assert failures(finish(running, 1)) == dict.fromkeys(fixed, "XPASS")
 
 
-@pytest.mark.parametrize("probe", [pytest.param(False, marks=pytest.mark.slow), True])
+@pytest.mark.parametrize("probe", [False, True])
 @pytest.mark.slow
 def test_a_gpu_goes_silent(make_drill, probe):
     drill = make_drill(2, jobs=1, probe=probe)
@@ -109,7 +109,7 @@ def test_a_replacement_pool_that_hangs_while_it_loads_has_a_deadline(make_drill)
     ("vanishes", "arguments", "variables"),
     [
         pytest.param(0, [], {}, id="first"),
-        pytest.param(1, ["--pin", "rocr"], {}, id="middle-under-rocr", marks=pytest.mark.slow),
+        pytest.param(1, ["--pin", "rocr"], {}, id="middle-under-rocr"),
         pytest.param(1, [], {"ROCR_VISIBLE_DEVICES": "1,2"}, id="within-a-mask"),
         pytest.param(0, ["--gpus", "1"], {}, id="somebody-elses"),
     ],

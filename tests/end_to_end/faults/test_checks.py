@@ -16,7 +16,6 @@ slow = pytest.mark.slow
 
 
 @pytest.mark.parametrize(("every", "tests"), [(3, 40), pytest.param(12, 240, marks=slow)])
-@pytest.mark.slow
 def test_a_gpu_that_keeps_hanging_and_passes_its_checks_is_quarantined(make_drill, every, tests):
     drill = make_drill(3, jobs=1, probe=True, resets=QUICK_RESETS)
     drill.add_many(tests)
@@ -44,7 +43,7 @@ def test_controls_that_pass_only_once_condemn_no_gpu(make_drill, gpus):
 
 @pytest.mark.parametrize(
     ("gpus", "probe"),
-    [(2, True), pytest.param(2, False, marks=slow), pytest.param(1, True, marks=slow)],
+    [(2, True), (2, False), (1, True)],
 )
 @pytest.mark.slow
 def test_a_full_disk_is_no_gpus_fault_and_its_words_are_quoted(make_drill, gpus, probe):

@@ -175,7 +175,7 @@ def freeze(gpushard):
     group.rmdir()
 
 
-@pytest.mark.parametrize("ending", [pytest.param("timeout", marks=pytest.mark.slow), "signal"])
+@pytest.mark.parametrize("ending", ["timeout", "signal"])
 @pytest.mark.slow
 def test_a_process_that_survives_sigkill_is_reported_and_not_waited_for(make_drill, freeze, ending):
     drill = make_drill(1, jobs=1)

@@ -107,7 +107,7 @@ def test_other_kinds_of_hang_fail_no_innocent_case(make_drill, name, bug, resets
     assert outputs(run)[name].startswith("This test hangs the GPU.")
 
 
-@pytest.mark.parametrize("last", ["", pytest.param("--hang", marks=slow)])
+@pytest.mark.parametrize("last", ["", "--hang"])
 @pytest.mark.slow
 def test_a_case_that_was_only_a_victim_passes(make_drill, last):
     drill = drill_of(make_drill, {"A": "", "Victim": "--endless --tries 1", "Last": last})

@@ -30,7 +30,6 @@ def add(drill, place):
 @pytest.mark.parametrize(
     "shell", ["internal", "bash", pytest.param("lit-15", marks=pytest.mark.slow)]
 )
-@pytest.mark.slow
 def test_each_hidden_line_opens_an_incident(make_drill, shell):
     """intel/llvm-test-suite#1639: XFAIL hid hangs. llvm/llvm-project#188641: so does the limit."""
     drill = make_drill(

@@ -26,7 +26,7 @@ def blames(run):
     return {blame for _, blame in incidents(run)}
 
 
-@pytest.mark.parametrize("tests", [10, pytest.param(100, marks=slow)])
+@pytest.mark.parametrize("tests", [10, 100])
 @pytest.mark.slow
 def test_one_of_the_tests_that_hang_only_in_company_is_named(make_drill, tests):
     drill = make_drill(2, jobs=4, resets=QUICK_RESETS)
@@ -93,7 +93,7 @@ def test_a_commit_makes_every_test_hang_half_the_time(make_drill, gpus, probe, s
     ("arguments", "limit"),
     [
         pytest.param(["--max-incidents", 1], 1, id="one"),
-        pytest.param([], 5, id="default", marks=slow),
+        pytest.param([], 5, id="default"),
     ],
 )
 @pytest.mark.slow

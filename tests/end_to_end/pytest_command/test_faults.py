@@ -158,7 +158,6 @@ def test_a_case_that_needs_the_whole_memory_gets_it(make_project):
 @pytest.mark.parametrize(
     "number", [signal.SIGTERM, pytest.param(signal.SIGKILL, marks=pytest.mark.slow)]
 )
-@pytest.mark.slow
 def test_an_interrupted_run_resumes(make_project, number):
     project = make_project(1)
     project.cases(SOUND.format(2) + "    def test_waits(gpu): gpu('--until', 'gate')\n")
