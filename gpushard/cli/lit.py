@@ -6,7 +6,15 @@ from typing import Any
 
 import click
 
-from gpushard.cli.options import OPTIONS, GpuListCommand, settings_from, split_words, with_options
+from gpushard.cli.options import (
+    OPTIONS,
+    GpuListCommand,
+    option_names,
+    settings_from,
+    split_words,
+    with_options,
+)
+from gpushard.cli.run import command as run
 from gpushard.cli.run import start
 from gpushard.model.errors import InputError
 
@@ -23,10 +31,17 @@ def own_options(parser: click.Command, more: Sequence[str] = ()) -> dict[str, An
     try:
         parser.make_context("GPUSHARD_OPTS", list(words))
     except click.UsageError as error:
-        raise InputError(
-            f"GPUSHARD_OPTS: {error.format_message()} It takes the options of `gpushard run`."
-        ) from None
+        raise InputError(f"GPUSHARD_OPTS: {_explain(error, parser)}") from None
     return parser.make_context(f"gpushard {parser.name}", [*words, *more]).params
+
+
+def _explain(error: click.UsageError, parser: click.Command) -> str:
+    name = error.option_name if isinstance(error, click.NoSuchOption) else None
+    if name not in option_names(run):
+        return f"{error.format_message()} It takes the options of `gpushard run`."
+    if parser is _own_options:
+        return f"{name} does not apply here; put lit's arguments on the command line"
+    return f"{name} is only for lit suites; leave it out"
 
 
 @click.command(cls=GpuListCommand, add_help_option=False)
@@ -38,4 +53,8 @@ def _own_options(**options: Any) -> None:
 @click.command("lit", cls=Verbatim, hidden=True)
 def command(words: list[str]) -> int:
     options = own_options(_own_options)
-    return start(settings_from(options, lit_command_line=words), dry_run=options["dry_run"])
+    status = start(settings_from(options, lit_command_line=words), dry_run=options["dry_run"])
+    if status == InputError.exit_code:
+        for name in option_names(_own_options) & {word.partition("=")[0] for word in words}:
+            click.echo(f"[gpushard] note: {name} is gpushard's; put it in GPUSHARD_OPTS", err=True)
+    return status

@@ -35,6 +35,7 @@ _COMMANDS = (
     "lit",
 )
 _ALSO_OF_LIT = ("--max-time",)
+_LITS_JOBS = ("-j", "--threads", "--workers")
 
 
 class _LazyGroup(click.Group):
@@ -86,20 +87,21 @@ def _invoke(command: click.Command, arguments: Sequence[str], name: str) -> NoRe
 
 
 def _explain_option(error: click.NoSuchOption) -> None:
+    from gpushard.cli.options import option_names
+
     name, context = error.option_name, error.ctx
-    owners = [other for other in _COMMANDS if _takes(_load(other), name)]
-    passes_on = context is not None and _takes(context.command, "--lit-args")
+    owners = [other for other in _COMMANDS if name in option_names(_load(other))]
+    taken = option_names(context.command) if context else set()
+    passes_on = "--lit-args" in taken
     if owners and not (passes_on and name in _ALSO_OF_LIT):
         message = f"{name} is an option of `gpushard {owners[0]}`, and not of this command"
         click.UsageError(f"{message}; leave it out.", context).show()
         return
     error.show()
-    if passes_on:
+    if name in _LITS_JOBS and "--total-jobs" in taken:
+        click.echo("Set the jobs with --jobs-per-gpu or --total-jobs.", err=True)
+    elif passes_on:
         click.echo(f"If it is lit's, pass it as --lit-args='{name} ...'.", err=True)
-
-
-def _takes(command: click.Command, option: str) -> bool:
-    return any(option in (*param.opts, *param.secondary_opts) for param in command.params)
 
 
 def _explain(error: OSError) -> int:

@@ -248,6 +248,11 @@ def with_options(*names: str) -> Callable[[_Function], _Function]:
     return decorate
 
 
+def option_names(command: click.Command) -> set[str]:
+    options = (param for param in command.params if isinstance(param, click.Option))
+    return {name for option in options for name in (*option.opts, *option.secondary_opts)}
+
+
 def split_words(text: str, what: str) -> list[str]:
     """As a shell would, but a pattern such as `conv\\d+` needs no quotes to keep its backslash."""
     return split_command(_BARE_BACKSLASH.sub(lambda m: m[0] * (2 if m[1] else 1), text), what)

@@ -9,12 +9,21 @@ from typing import Any
 import click
 
 from gpushard.cli.lit import Verbatim, own_options
-from gpushard.cli.options import OPTIONS, GpuListCommand, settings_from, split_command, with_options
+from gpushard.cli.options import (
+    OPTIONS,
+    GpuListCommand,
+    option_names,
+    settings_from,
+    split_command,
+    with_options,
+)
 from gpushard.cli.run import start
 from gpushard.model.errors import InputError
 from gpushard.model.settings import LitCommand
+from gpushard.processes.lit_process import pytest_options
 
 _OF_LIT = ("build_dir", "lit", "lit_args", "gpu_tool")
+_USAGE_ERROR = 4
 
 pytest_option = click.option(
     "--pytest",
@@ -48,12 +57,25 @@ def command(words: list[str]) -> int:
         command = [*pytest.interpreter, *pytest.argv]
         os.execv(command[0], command)
     if len(words) > len(theirs) + len(stated):
-        from gpushard.processes.lit_process import pytest_options
-
         ours, theirs = _split(words, pytest_options(pytest))
     options = own_options(_ours, [word for option in ours for word in option])
     pytest = find_pytest(options["pytest"], theirs)
-    return start(settings_from(options, pytest=pytest), dry_run=options["dry_run"])
+    status = start(settings_from(options, pytest=pytest), dry_run=options["dry_run"])
+    for hint in _hints(pytest) if status == _USAGE_ERROR else ():
+        click.echo(f"[gpushard] note: {hint}", err=True)
+    return status
+
+
+def _hints(pytest: LitCommand) -> Iterator[str]:
+    """For the options that pytest has refused, and that may have been meant for us."""
+    from difflib import get_close_matches
+
+    names = {word.partition("=")[0] for word in pytest.arguments if word.startswith("--")}
+    for name in sorted(names.difference(pytest_options(pytest) if names else ())):
+        if name[2:].replace("-", "_") in _OF_LIT:
+            yield f"{name} is only for lit suites; leave it out"
+        elif close := get_close_matches(name, option_names(_ours), 1, 0.8):
+            yield f"for {name}, did you mean gpushard's {close[0]}?"
 
 
 def find_pytest(stated: str | None, arguments: Sequence[str]) -> LitCommand:

@@ -29,6 +29,9 @@ def command(test_paths: tuple[str, ...], **options: Any) -> int:
       75   the node cannot run the tests: try another, with --resume
       124  lit's --max-time ran out;  129, 130, 143  SIGHUP, SIGINT, SIGTERM
     """
+    if os.environ.get("GPUSHARD_OPTS", "").strip():
+        note = "this command does not read GPUSHARD_OPTS; give it those options directly"
+        click.echo(f"[gpushard] note: {note}", err=True)
     return start(settings_from(options, test_paths), dry_run=options["dry_run"])
 
 

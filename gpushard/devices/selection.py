@@ -11,7 +11,7 @@ from gpushard.model.gpus import GpuRequest
 
 _NO_GPU_WARNING = (
     "warning: no GPU found, so tests run without one; "
-    "pass --gpus none if that is meant, or `run --expect-gpus 1` to make it an error"
+    "pass --gpus none if that is meant, or give a run --expect-gpus 1 to make it an error"
 )
 
 

@@ -50,6 +50,11 @@ def runs_in(place: Path) -> Iterator[Runs]:
             if place.is_dir():
                 runs: Runs = {run: partial(_load, run, run) for run in _runs_below(place)}
             elif archive := next((p for p in (place, *place.parents) if p.is_file()), None):
+                if archive.suffix.lower() != ".zip" and not zipfile.is_zipfile(archive):
+                    raise InputError(
+                        f"{archive} is not a zip; name a run directory, and first unpack any "
+                        "other kind of archive"
+                    )
                 runs = _runs_in_zip(stack.enter_context(zipfile.ZipFile(archive)), archive, place)
             else:
                 raise InputError(f"there is no {place}; name a run directory, or a zip of one")

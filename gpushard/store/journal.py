@@ -97,6 +97,10 @@ class JournalReader:
         """Where the last whole record that `entries` has read ends."""
         try:
             self._file: IO[bytes] = path.open("rb")
+        except NotADirectoryError:
+            raise InputError(
+                f"{path.parent} is not a directory; name a run's, and first unpack any archive"
+            ) from None
         except OSError as error:
             raise InputError(
                 f"cannot read {path}: {error.strerror}; name a run directory of gpushard"

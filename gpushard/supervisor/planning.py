@@ -27,6 +27,7 @@ from gpushard.store.durations import load_durations
 from gpushard.store.history_file import given_record, read_history_file
 from gpushard.store.run_log import RunLog
 from gpushard.store.skip_file import read_skip_file
+from gpushard.store.state_dir import Warn
 from gpushard.supervisor import resume
 from gpushard.supervisor.last_failures import LastFailures
 from gpushard.supervisor.past import Past
@@ -68,15 +69,14 @@ class Planner:
         allotment = allot(settings, nodes, selected.workers)
         arch = next((gpu.arch for node in nodes.values() for gpu in node.gpus), None)
         chosen = self._failures.among(log, manifest, selected.tests, self._console.warn)
-        skips = self._skips(manifest, chosen)
+        skips, asked = self.match_names(manifest, self._console.warn)
+        if skips.tests.issuperset(chosen):
+            raise InputError(f"{settings.skip_file} leaves no test to run; shorten it")
         skipped = skips.tests.intersection(chosen) - log.finals.keys()  # Results stand.
         wanted = [test for test in chosen if test not in skipped]
         elsewhere = self._elsewhere(log, manifest, wanted)
         tests = [test for test in wanted if test not in elsewhere]
 
-        asked, unmatched = find_widths(manifest, settings.multi_gpu)
-        for pattern in unmatched:
-            self._console.warn(f"--multi-gpu's pattern '{pattern}' matches no test; check it")
         is_unpinned = settings.gpus.pin is PinMode.NONE
         seen = min(len(node.gpus) for node in nodes.values()) if is_unpinned else 1
         widths = {test: width for test, width in asked.items() if width > seen}
@@ -149,16 +149,18 @@ class Planner:
             learns_order=learns_order,
         )
 
-    def _skips(self, manifest: Manifest, tests: list[TestId]) -> Skips:
+    def match_names(self, manifest: Manifest, warn: Warn) -> tuple[Skips, dict[TestId, int]]:
+        """What `--skip-file` leaves out, and the tests that need several GPUs."""
         skips = find_skipped(manifest, self._skip_entries)
         if unknown := skips.unknown:
-            self._console.warn(
+            warn(
                 f"{len(unknown)} name(s) in {self._settings.skip_file} match no test, such as "
                 f"'{unknown[0][:200]}'; write each as {self._settings.lit.name} prints it"
             )
-        if skips.tests.issuperset(tests):
-            raise InputError(f"{self._settings.skip_file} leaves no test to run; shorten it")
-        return skips
+        widths, unmatched = find_widths(manifest, self._settings.multi_gpu)
+        for pattern in unmatched:
+            warn(f"--multi-gpu's pattern '{pattern}' matches no test; check it")
+        return skips, widths
 
     def _elsewhere(self, log: RunLog, manifest: Manifest, tests: list[TestId]) -> set[TestId]:
         """The other parts' tests. Nothing that this machine remembers may have a say."""

@@ -5,6 +5,7 @@ nothing: it has every part's nodes, the plan of the whole, and the verdict. So t
 a run that was resumed, and every report and tool works on it.
 """
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,6 +52,8 @@ def merge(run_dirs: Sequence[Path], out: Path, console: Console) -> int:
     sources = _read_all(run_dirs, console)
     parts = [source.part for source in sources]
     stopped = verdict_of(parts)
+    if os.path.exists(out / FILE_NAME):
+        raise InputError(f"{out} already holds a run; name a new --run-dir")
     directory = RunDirectory(out, out)
     try:
         log = _write_journal(out / FILE_NAME, sources, stopped)
@@ -65,7 +68,9 @@ def merge(run_dirs: Sequence[Path], out: Path, console: Console) -> int:
         for line in tell(log):
             console.say(line)
     if gaps(parts):
-        console.say("run each missing part, --resume each unfinished one, and merge again")
+        console.say(
+            "run each missing part, --resume each unfinished one, and merge into a new --run-dir"
+        )
     console.say(f"run directory: {out}")
     console.say(
         run_lines.verdict(log, stopped), masked=stopped.verdict is not Verdict.INFRASTRUCTURE

@@ -2,7 +2,9 @@
 
 import os
 import re
+import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -82,9 +84,46 @@ def test_lits_own_refusal_is_shown_once(config, arguments, cause, suite, gpushar
     assert not run.run_dir.exists()
 
 
-def test_a_bad_word_in_gpushard_opts(suite, gpushard, tmp_path):
-    run = gpushard(suite, program=BIN / "gpushard-lit", env={"GPUSHARD_OPTS": "--bogus"})
-    assert_refused(run, "GPUSHARD_OPTS: No such option.*options of `gpushard run`", tmp_path)
+@pytest.mark.parametrize(
+    ("program", "word", "pattern"),
+    [
+        (["gpushard-lit"], "--bogus", "No such option.*options of `gpushard run`"),
+        (["gpushard-lit"], "--lit-args=-v", "--lit-args does not apply here; put lit's"),
+        (["gpushard", "pytest"], "--gpu-tool=auto", "--gpu-tool is only for lit suites; leave"),
+    ],
+)
+def test_a_bad_word_in_gpushard_opts(program, word, pattern, suite, gpushard, tmp_path):
+    run = gpushard(*program[1:], suite, program=BIN / program[0], env={"GPUSHARD_OPTS": word})
+    assert_refused(run, f"GPUSHARD_OPTS: {pattern}", tmp_path)
+
+
+def test_our_options_in_the_wrong_place(suite, gpushard):
+    run = gpushard("--gpus=0", suite, program=BIN / "gpushard-lit", node=suite.node)
+    assert run.status == 2 and run.stderr.endswith(
+        "--gpus is gpushard's; put it in GPUSHARD_OPTS\n"
+    )
+    run = gpushard("run", suite, "--dry-run", env={"GPUSHARD_OPTS": "--expect-gpus 9"})
+    assert run.status == 0 and "does not read GPUSHARD_OPTS" in run.stderr, run
+
+
+def test_options_that_pytest_refuses_and_that_look_like_ours(gpushard):
+    words = "--gpu-tool=auto", "--job-per-gpu=2", "--failed-first", "--bogus"
+    run = gpushard("pytest", f"--pytest={sys.executable} -m pytest", *words)
+    assert run.status == 4, run
+    assert re.findall(r"\[gpushard\] note: (.*)", run.stderr) == [
+        "--gpu-tool is only for lit suites; leave it out",
+        "for --job-per-gpu, did you mean gpushard's --jobs-per-gpu?",
+    ]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [["repro"], ["history"], ["report"], ["merge", "--run-dir=out"], ["run", "suite", "--resume"]],
+)
+def test_an_archive_that_the_command_cannot_read(command, suite, gpushard, tmp_path):
+    shutil.make_archive(tmp_path / "run", "gztar", suite.path)
+    run = gpushard(*command, "run.tar.gz")
+    assert run.status == 2 and "first unpack" in run.stderr, run
 
 
 def test_a_filter_that_is_not_utf_8(suite, gpushard, tmp_path):
@@ -152,6 +191,7 @@ def test_a_run_directory_with_something_in_a_reports_way(make, suite, gpushard, 
         ("tune --jobs-per-gpu 2", "is an option of `gpushard run`"),
         ("run --repeat 2", "is an option of `gpushard repro`"),
         ("run --max-time 2", "pass it as --lit-args="),
+        ("run -j 2", "--total-jobs"),
     ],
 )
 def test_only_what_may_be_lits_option_is_sent_to_lit(words, advice, gpushard):

@@ -229,3 +229,12 @@ def test_the_advice_on_a_missing_gpu_brings_it_back(make_node, gpushard):
     option = _fix(gpushard("doctor", node=node), "devices").partition("pass ")[2]
     doctor = gpushard("doctor", *option.split(), node=node)
     assert _lines(doctor, "ok", "devices") and not _lines(doctor, "warning", "devices"), doctor
+
+
+def test_names_that_match_no_test_are_warnings(make_suite, gpushard, tmp_path):
+    suite = make_suite()
+    suite.add("a", "true")
+    (tmp_path / "skip").write_text("gone.test\n")
+    doctor = gpushard("doctor", suite, "--skip-file=skip", "--multi-gpu=2:absent")
+    stale, unmatched = _lines(doctor, "warning", "options")
+    assert "'gone.test'" in stale and "'absent'" in unmatched, doctor

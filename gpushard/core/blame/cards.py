@@ -314,6 +314,7 @@ class Cards:
         reason = f"it was not back after {self._policy.recovery_timeout:g} s: {detail}"
         others = [other for other in self.on(card.node) if other != card]
         if others and all(map(self._has_yet_to_recover, others)):
+            reason += "; `gpushard doctor` shows each card's error"
             self.retire(card.node, f"no GPU of the node works; the first failed because {reason}")
         elif self._neighbours.are_on(*card):
             reason += "; another run on it may be the cause"

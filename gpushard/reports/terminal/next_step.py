@@ -19,7 +19,8 @@ def next_step(log: RunLog, run_dir: Path, inherited_options: str) -> str | None:
     is_within = run_dir.is_relative_to(settings.cwd)
     place = settings.run_dir or str(run_dir.relative_to(settings.cwd) if is_within else run_dir)
     is_cut_short = stopped.verdict in (Verdict.INFRASTRUCTURE, Verdict.INTERRUPTED)
-    if is_cut_short and stopped.exit_code != 2 and (log.unfinished() or log.on_trial):
+    has_work_left = log.plan is None or log.unfinished() or log.on_trial
+    if is_cut_short and stopped.exit_code != 2 and has_work_left:
         where = ", here or on another node" * (stopped.verdict is Verdict.INFRASTRUCTURE)
         return f"to finish the run{where}: {_resume(log, place, inherited_options)}"
     failures = sum(final.failed for final in log.finals.values())

@@ -21,7 +21,8 @@ def uncalled_tools(log: RunLog) -> list[str]:
             return []  # `programs` is a rough reading, and it has missed one.
         called |= own
     return [
-        f"warning: no test of this run calls {tool!r}; check the spelling of --gpu-tool"
+        f"warning: no test of this run calls {tool!r}; check its spelling, and give --gpu-tool "
+        "once for each program"
         for name, tool in names.items()
         if name not in called
     ]

@@ -23,8 +23,10 @@ def check_launchers(settings: Settings) -> Iterator[Finding]:
 
 def check_files(session: Session) -> Iterator[Finding]:
     """The suite must be loaded, since only lit knows its reports and what its filters leave."""
+    warnings: list[str] = []
     try:
-        Planner(session.settings, Console())
+        Planner(session.settings, Console()).match_names(session.manifest, warnings.append)
+        yield from (from_message(Level.WARNING, "options", text) for text in warnings)
         with _run_directory(session.settings):  # A report of lit's may be meant to lie in it.
             session.select()
     except NothingFailed as news:

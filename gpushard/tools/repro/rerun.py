@@ -108,7 +108,8 @@ def _groups(session: Session, log: RunLog, wish: Wish) -> Iterator[dict[TestId, 
     if absent := [name for name in names if name not in here]:
         raise InputError(
             f"{counted(len(absent), 'test')} of the run not found here, such as "
-            f"{printable_line(absent[0])}; check out its commit and build it, or name other tests"
+            f"{printable_line(absent[0])}; cd to where the run was started, in a build of its "
+            "commit, or name other tests"
         )
     seen = set()
     for name in names:

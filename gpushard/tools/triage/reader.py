@@ -106,6 +106,8 @@ class Reader:
         cursor = self._runs.cursor_at(line.tags)
         if cursor and cursor.in_output and not cursor.run.by_gpushard:
             return False
+        if line.text.startswith(("warning: ", "note: ")):
+            return True  # It may come before a run, or be all that gpushard says of one.
         session = self._runs.sessions.get(self._runs.source(line.tags))
         if session and _is_later(session.run, cursor) and _is_gpushards(session.run, line):
             cursor = self._runs.cursors[session.run.tags] = Cursor(session.run)
@@ -137,9 +139,10 @@ def _is_gpushards(run: LoggedRun, line: LogLine) -> bool:
     """Whether a line of gpushard's belongs to what has looked like a run of plain pytest."""
     if run.by_gpushard:
         return False
+    is_collecting = not (run.started or (run.pytest and run.pytest.death))
     if runner := _runner_named(line):
-        return runner == "pytest" and not (run.started or (run.pytest and run.pytest.death))
-    return not (run.has_header or surroundings.FOUND.match(line.text))
+        return runner == "pytest" and is_collecting
+    return (is_collecting or not run.has_header) and not surroundings.FOUND.match(line.text)
 
 
 def _awaits_pytest(run: LoggedRun) -> bool:

@@ -44,3 +44,8 @@ def pasted(line):
 def test_a_run_that_is_cut_short_offers_its_own_command(script, command, settings, expected):
     script.start(command=command, **settings).plan(2).add(NO_GPU)
     assert pasted(next_step(script.log, Path(RUN_DIR), "--pin rocr")) == expected
+
+
+def test_so_does_one_whose_cards_were_dead_before_it_had_any_test(script):
+    script.start(command=["gpushard", "run"], run_dir="r").add(NO_GPU)
+    assert pasted(next_step(script.log, Path(RUN_DIR), "")) == ["", "gpushard", "run", "--resume=r"]

@@ -106,3 +106,15 @@ def test_only_collecting_is_no_run(triage):
     collected = f"{HEADER}collected 2 items\n=== 2 tests collected in 0.01s ===\n"
     answer = triage(collected + "2 passed, 1 warning, 1 rerun in 0.10s\n")
     assert (answer["verdict"], answer["runs"], answer["finished"]) == ("passed", 1, 2)
+
+
+@pytest.mark.parametrize(
+    "early", ["warning: 1 name(s) match no test", "note: no probe", "GPU 0 is back in service"]
+)
+@pytest.mark.parametrize("place", [0, 1])
+def test_what_gpushard_says_before_it_names_pytest_is_of_the_same_run(early, place, triage):
+    lines = [HEADER, "[gpushard] pytest 9.2.0: /bin/pytest\n[gpushard] 1 test found, 1 selected\n"]
+    lines.insert(place, f"[gpushard] {early}\n")
+    ending = "collected 1 item\n.   [100%]\n===== 1 passed in 1.16s =====\n[gpushard] passed\n"
+    answer = triage("".join(lines) + ending)
+    assert (answer["verdict"], answer["runs"], answer["cut"]) == ("passed", 1, False)
