@@ -93,6 +93,8 @@ def test_a_missing_part_is_named(merge, absent):
     assert whole.status == 75, whole
     assert whole.stdout.endswith("[gpushard] infrastructure: part 2/2 is missing\n")
     assert (whole.summary["counts"], whole.summary["not_run"]) == ({"PASS": 3}, 3)
+    assert "merge into a new --run-dir" in whole.stdout
+    assert merge("1of2", "2of2").stderr.endswith("already holds a run; name a new --run-dir\n")
 
 
 @pytest.mark.parametrize(

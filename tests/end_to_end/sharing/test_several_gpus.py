@@ -65,7 +65,8 @@ def test_one_that_hangs_its_second_card_is_named_and_reproduced(make_drill, gpus
     name = drill.add("peer/x", "%gpu --device 1 --hang", header="REQUIRES: two-gpus")
     run = drill.run(*PAIRS, expect=1)
     assert failures(run) == {name: "FAIL"} and not quarantined(run)
-    assert len(drill.record.resets) == 3 and "--multi-gpu=2:peer/" in run.stdout
+    assert len(drill.record.resets) == 3 and f"gpushard repro {run.run_dir}\n" in run.stdout
+    assert "--multi-gpu=2:peer/" in (run.run_dir / "incidents.txt").read_text()
     again = gpushard("repro", run.run_dir, node=drill.node, cwd=drill.suite.path.parent)
     assert again.status == 1 and len(drill.record.resets) == 4, again
 
