@@ -18,6 +18,8 @@ from gpushard.cli.run import command as run
 from gpushard.cli.run import start
 from gpushard.model.errors import InputError
 
+ONLY_FOR_LIT = "is only for lit suites; leave it out"
+
 
 class Verbatim(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -41,7 +43,7 @@ def _explain(error: click.UsageError, parser: click.Command) -> str:
         return f"{error.format_message()} It takes the options of `gpushard run`."
     if parser is _own_options:
         return f"{name} does not apply here; put lit's arguments on the command line"
-    return f"{name} is only for lit suites; leave it out"
+    return f"{name} {ONLY_FOR_LIT}"
 
 
 @click.command(cls=GpuListCommand, add_help_option=False)

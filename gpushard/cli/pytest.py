@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from gpushard.cli.lit import Verbatim, own_options
+from gpushard.cli.lit import ONLY_FOR_LIT, Verbatim, own_options
 from gpushard.cli.options import (
     OPTIONS,
     GpuListCommand,
@@ -18,12 +18,11 @@ from gpushard.cli.options import (
     with_options,
 )
 from gpushard.cli.run import start
-from gpushard.model.errors import InputError
+from gpushard.model.errors import PYTEST_USAGE_ERROR, InputError
 from gpushard.model.settings import LitCommand
 from gpushard.processes.lit_process import pytest_options
 
 _OF_LIT = ("build_dir", "lit", "lit_args", "gpu_tool")
-_USAGE_ERROR = 4
 
 pytest_option = click.option(
     "--pytest",
@@ -61,7 +60,7 @@ def command(words: list[str]) -> int:
     options = own_options(_ours, [word for option in ours for word in option])
     pytest = find_pytest(options["pytest"], theirs)
     status = start(settings_from(options, pytest=pytest), dry_run=options["dry_run"])
-    for hint in _hints(pytest) if status == _USAGE_ERROR else ():
+    for hint in _hints(pytest) if status == PYTEST_USAGE_ERROR else ():
         click.echo(f"[gpushard] note: {hint}", err=True)
     return status
 
@@ -73,7 +72,7 @@ def _hints(pytest: LitCommand) -> Iterator[str]:
     names = {word.partition("=")[0] for word in pytest.arguments if word.startswith("--")}
     for name in sorted(names.difference(pytest_options(pytest) if names else ())):
         if name[2:].replace("-", "_") in _OF_LIT:
-            yield f"{name} is only for lit suites; leave it out"
+            yield f"{name} {ONLY_FOR_LIT}"
         elif close := get_close_matches(name, option_names(_ours), 1, 0.8):
             yield f"for {name}, did you mean gpushard's {close[0]}?"
 

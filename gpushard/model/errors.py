@@ -5,6 +5,9 @@ A message names the cause and the way out. Anything else that is raised is a bug
 
 from typing import ClassVar
 
+PYTEST_USAGE_ERROR = 4
+"""The status with which pytest refuses its arguments."""
+
 
 class GpushardError(Exception):
     exit_code: ClassVar[int]

@@ -14,6 +14,7 @@ import msgspec
 
 from gpushard.model.commands import WorkerShare
 from gpushard.model.decisions import StopReason
+from gpushard.model.errors import PYTEST_USAGE_ERROR
 from gpushard.model.events import TeardownFailed
 from gpushard.model.settings import LitCommand
 from gpushard.model.suite import Manifest, Result, TestId
@@ -27,7 +28,6 @@ _BACKLOG_BYTES = 1 << 20
 _DEATHS_WITHOUT_PROGRESS = 3
 _PYTEST_DEATHS, _PYTEST_PAUSE_SECONDS = 20, 0.5
 """A conftest may load the GPU runtime, and so die of a reset and fail until that is over."""
-_USAGE_ERROR = 4
 _LAST_WORDS = 4000
 _OVERTURNED_PASS = Result("PASS", failed=False, elapsed=0.0)
 
@@ -214,7 +214,9 @@ class Reporter:
         if not self._lit.is_pytest:
             return bool(self._script)  # Before that, it can only repeat what a pool says.
         # A usage error from a replacement can only be a conftest that fails during a reset.
-        return not (self._deaths and exit.status == _USAGE_ERROR and self.selected is not None)
+        return not (
+            self._deaths and exit.status == PYTEST_USAGE_ERROR and self.selected is not None
+        )
 
     def _relay(self, texts: Texts) -> None:
         for stream, text in texts:
@@ -238,6 +240,10 @@ class Reporter:
                     "--pytest must start a pytest that honours PYTHONPATH, so without -I or -E"
                 )
             words = self._output.read_text(errors="replace")[-_LAST_WORDS:]
-            if self._lit.is_pytest and status == _USAGE_ERROR and "gpushard_plugin" not in words:
+            if (
+                self._lit.is_pytest
+                and status == PYTEST_USAGE_ERROR
+                and "gpushard_plugin" not in words
+            ):
                 cause = "pytest refuses its arguments; correct what it says above"
             self.exited = Exited(2, cause, [(STDERR, words)] * self._lit.is_pytest)
