@@ -238,3 +238,9 @@ def test_names_that_match_no_test_are_warnings(make_suite, gpushard, tmp_path):
     doctor = gpushard("doctor", suite, "--skip-file=skip", "--multi-gpu=2:absent")
     stale, unmatched = _lines(doctor, "warning", "options")
     assert "'gone.test'" in stale and "'absent'" in unmatched, doctor
+
+
+def test_the_fix_for_a_directory_with_no_suite_covers_lit_and_pytest(gpushard, tmp_path):
+    (tmp_path / "empty").mkdir()
+    fix = _fix(gpushard("doctor", "empty"), "suite")
+    assert "lit.cfg.py" in fix and "gpushard pytest" in fix

@@ -45,7 +45,7 @@ def _explain(stderr: str, status: int, lit: LitCommand) -> tuple[str, str]:
     if "did not discover any tests" in stderr:
         return "", (
             "lit found no tests; name a directory at or below a lit.cfg.py or lit.site.cfg.py, "
-            "and check that the tests are built; for a pytest suite, use `gpushard pytest`"
+            "and check that the tests are built, or use `gpushard pytest` for a pytest suite"
         )
     if status < 0:
         return stderr, f"lit died of signal {-status} as it loaded its configs; run it by itself"
